@@ -1,0 +1,83 @@
+"""Flat Arrow arrays of numbers and bits, to and from NumPy."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+NUMPY_TYPES: dict[pa.DataType, np.dtype[Any]] = {
+    pa.from_numpy_dtype(np.dtype(code)): np.dtype(code)
+    for code in ("?", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f2", "f4", "f8")
+}
+"""The value types that kernels handle."""
+
+
+def numbers(array: pa.Array) -> NDArray[Any]:
+    """Give every slot of a numeric array, null or not: a view, unless it holds bits."""
+    dtype, data = NUMPY_TYPES[array.type], array.buffers()[1]
+    if len(array) == 0:
+        return np.empty(0, dtype)
+    if dtype.kind != "b":
+        return np.frombuffer(data, dtype, len(array), array.offset * dtype.itemsize)
+    first, skipped = divmod(array.offset, 8)
+    packed = np.frombuffer(data, np.uint8, offset=first)
+    return np.unpackbits(packed, count=skipped + len(array), bitorder="little")[skipped:].view(bool)
+
+
+def from_numbers(values: NDArray[Any], valid: pa.Buffer | None = None) -> pa.Array:
+    """Wrap a flat, contiguous NumPy array, without a copy unless it holds bools."""
+    data = pack(values) if values.dtype.kind == "b" else pa.py_buffer(values)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [valid, data])
+
+
+def allocate(count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Take memory from Arrow's pool, which reuses pages that `np.empty` would fault in."""
+    return np.frombuffer(pa.allocate_buffer(count * dtype.itemsize), dtype)
+
+
+def pack(bits: NDArray[np.bool_]) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(bits, bitorder="little"))
+
+
+def validity(array: pa.Array) -> pa.BooleanArray:
+    """View the validity bitmap of an array that has nulls."""
+    return pa.Array.from_buffers(
+        pa.bool_(), len(array), [None, array.buffers()[0]], offset=array.offset
+    )
+
+
+def validity_buffer(array: pa.Array) -> pa.Buffer | None:
+    """Give a validity bitmap that starts at bit 0, or `None` if nothing is null."""
+    if array.null_count == 0:
+        return None
+    if array.offset % 8 == 0:
+        return array.buffers()[0].slice(array.offset // 8)
+    return array.is_valid().buffers()[1]
+
+
+def without_offset(array: pa.Array) -> pa.Array:
+    """Move a slice's offset into its buffers: pyarrow's tensor methods ignore a child's."""
+    if array.offset == 0 or array.type not in NUMPY_TYPES:
+        return array
+    return from_numbers(numbers(array), validity_buffer(array))
+
+
+def nulls_only_under(null_rows: NDArray[np.intp], child: pa.Array, size: int) -> bool:
+    """Tell whether all of `child`'s nulls lie in `null_rows`, each `size` slots long.
+
+    Parquet and Polars give null rows null children. This reads the bits of those rows only.
+    """
+    if child.null_count > len(null_rows) * size:
+        return False
+    bitmap = np.frombuffer(child.buffers()[0], np.uint8)
+    first_bytes, phases = np.divmod(child.offset + null_rows * size, 8)
+    covered = 0
+    for phase in np.unique(phases):
+        mask = np.packbits(np.arange(phase + size) >= phase, bitorder="little")
+        windows = sliding_window_view(bitmap, len(mask))[first_bytes[phases == phase]]
+        covered += int(np.bitwise_count(~windows & mask).sum())
+    return bool(covered == child.null_count)

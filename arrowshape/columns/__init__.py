@@ -1,0 +1,1 @@
+"""Columns of every encoding, to and from `Rows`."""

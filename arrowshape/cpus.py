@@ -1,0 +1,24 @@
+"""How many threads a kernel or a model may use."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import polars as pl
+
+_allowed: ContextVar[int | None] = ContextVar("allowed_threads", default=None)
+
+
+def thread_limit() -> int:
+    return _allowed.get() or pl.thread_pool_size()
+
+
+@contextmanager
+def limited_to(threads: int) -> Iterator[None]:
+    token = _allowed.set(threads)
+    try:
+        yield
+    finally:
+        _allowed.reset(token)

@@ -1,0 +1,64 @@
+"""The one exception that bad input raises, and helpers for its messages."""
+
+from __future__ import annotations
+
+import difflib
+import importlib
+import reprlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+class TensorError(ValueError):
+    """A column, argument or file is not what was asked for. The message names the fix."""
+
+    __module__ = "arrowshape"
+
+
+class _ShortRepr(reprlib.Repr):
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxlevel, self.maxlist, self.maxtuple, self.maxdict = 3, 10, 10, 10
+        self.maxstring = self.maxother = 100
+
+    def repr_int(self, x: int, level: int) -> str:
+        # Python refuses to print integers of thousands of digits.
+        return repr(x) if x.bit_length() <= 128 else f"<an integer of {x.bit_length()} bits>"
+
+
+shown = _ShortRepr().repr
+"""Quote a value from the user, at a bounded length."""
+
+
+@contextmanager
+def prefixed(context: str) -> Iterator[None]:
+    """Say where a `TensorError` arose."""
+    try:
+        yield
+    except TensorError as error:
+        raise TensorError(f"{context}: {error}") from error.__cause__
+
+
+def choices(wrong: object, valid: Iterable[str]) -> str:
+    """Name the nearest valid choice, and list the rest."""
+    names = list(valid)
+    nearest = difflib.get_close_matches(wrong[:100], names, 1) if isinstance(wrong, str) else []
+    hint = f"Did you mean {shown(nearest[0])}? " if nearest else ""
+    listed = ", ".join(map(shown, names[:30])) + (", ..." if len(names) > 30 else "")
+    return f"{hint}Choose from {listed}." if names else "There are none to choose from."
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """Import an optional package, or say which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(
+            f"This needs the module {module}, which did not import ({error}). "
+            f"Install the extra arrowshape[{extra}]."
+        ) from error
+
+
+class MissingExtraError(TensorError, ImportError):
+    """An optional package is absent. Callers may catch either base."""

@@ -1,0 +1,10 @@
+"""Bounds on what is read from files and arguments. `docs/limits.md` states them."""
+
+MAX_RANK = 32
+MAX_ELEMENTS = 2**31 - 1
+"""Values in one row: the longest fixed-size list that Arrow can describe."""
+MAX_METADATA_BYTES = 1 << 20
+MAX_PIPELINE_BYTES = 1 << 22
+MAX_JSON_DEPTH = 16
+MAX_STEPS = 1000
+MAX_PATTERN_LENGTH = 1000

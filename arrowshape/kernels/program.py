@@ -1,0 +1,100 @@
+"""Run a plan's stages from one flat array into another."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arrowshape.kernels.runner import Runner
+from arrowshape.kernels.stage import Stage
+from arrowshape.kernels.threads import split
+
+_SCRATCH_BYTES = 1 << 20
+
+
+class Program:
+    """One or more stages. Between stages, a few rows at a time wait in the cache."""
+
+    def __init__(self, stages: Sequence[Stage]) -> None:
+        self.stages = tuple(stages)
+        self._runners = [Runner(stage) for stage in stages]
+        self._movers: dict[np.dtype[Any], Program] = {}
+        between = [stage.target_size * stage.target_type.itemsize for stage in stages[:-1]]
+        self._scratch_rows = _SCRATCH_BYTES // max(between, default=1)
+
+    @property
+    def passes(self) -> int:
+        """Count the trips through memory: one, unless a row is too large for the scratch space."""
+        return 1 if self._scratch_rows else len(self.stages)
+
+    def mover(self, dtype: np.dtype[Any]) -> Program:
+        """Give the same moves, without conversions, for what travels beside the values."""
+        if dtype not in self._movers:
+            self._movers[dtype] = Program(
+                [
+                    replace(each, source_type=dtype, target_type=dtype, operations=())
+                    for each in self.stages
+                ]
+            )
+        return self._movers[dtype]
+
+    def run(self, source: NDArray[Any], target: NDArray[Any], threads: int) -> bool:
+        """Fill `target`, and tell whether any value was out of range. Those become zero."""
+        first, last = self.stages[0], self.stages[-1]
+        rows = len(source) // first.source_size
+        for array, dtype, size in (
+            (source, first.source_type, first.source_size),
+            (target, last.target_type, last.target_size),
+        ):
+            if (
+                array.dtype != dtype
+                or array.shape != (rows * size,)
+                or not array.flags.c_contiguous
+            ):
+                raise ValueError(f"a program needs {rows} flat rows of {size} {dtype} values")
+        if not rows:
+            return False
+        for runner in self._runners:
+            runner.expect(source.nbytes)
+        if len(self._runners) == 1:
+            return self._runners[0].run(source, target, threads)
+
+        step = min(rows, max(1, self._scratch_rows))
+        # Rows that fit the cache are shared among the threads; larger ones are each split.
+        across_rows, within_rows = (threads, 1) if self._scratch_rows else (1, threads)
+
+        def run_blocks(start: int, stop: int) -> bool:
+            scratch = [
+                np.empty(step * each.target_size, each.target_type) for each in self.stages[:-1]
+            ]
+            overflowed = False
+            for row in range(start * step, min(stop * step, rows), step):
+                count = min(step, rows - row)
+                values = source[row * first.source_size :][: count * first.source_size]
+                spaces = [*scratch, target[row * last.target_size :]]
+                for runner, space in zip(self._runners, spaces, strict=True):
+                    result = space[: count * runner.stage.target_size]
+                    overflowed |= runner.run(values, result, within_rows)
+                    values = result
+            return overflowed
+
+        return split(run_blocks, -(-rows // step), across_rows)
+
+    def find_misfit(
+        self, source: NDArray[Any], valid: NDArray[np.bool_]
+    ) -> tuple[Any, np.dtype[Any]] | None:
+        """Give the first valid value that a cast cannot keep, and the type it was going to."""
+        for runner in self._runners:
+            reference, target_type = runner.reference, runner.stage.target_type
+            values, valid = reference.moved(source), reference.moved(valid)
+            misfits = values[reference.misfits(values) & valid]
+            if len(misfits):
+                return misfits[0].item(), target_type
+            result = np.empty(values.size, target_type)
+            reference.run(source, result)
+            source, valid = result, valid.ravel()
+        return None

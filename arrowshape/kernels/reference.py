@@ -1,0 +1,80 @@
+"""A stage in NumPy: the reference for compiled kernels, and the path for small work."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arrowshape.kernels.stage import Stage, can_overflow, fitting_range
+
+_BLOCK_BYTES = 1 << 20
+_SHORT_LOOP = 4
+
+
+class Reference:
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._constants = stage.constants(stage.loops)
+        self._checked = can_overflow(stage.source_type, stage.target_type)
+        self._start = stage.source_start
+        self._shape: list[int] = []
+        self._strides = [stage.source_size]
+        self._picks: list[tuple[int, NDArray[np.int64]]] = []
+        for axis, loop in enumerate(stage.loops, start=1):
+            size, stride = loop.size, loop.source
+            if not isinstance(stride, int):
+                # View every position that the table might name, and pick from those.
+                table, stride = np.array(stride), math.gcd(*stride) or 1
+                self._start += int(table.min())
+                self._picks.append((axis, (table - table.min()) // stride))
+                size = int(np.ptp(table)) // stride + 1
+            self._shape.append(size)
+            self._strides.append(stride)
+
+    def moved(self, source: NDArray[Any]) -> NDArray[Any]:
+        """Arrange flat rows of any type as `(rows, *loops)`, without converting them."""
+        view: NDArray[Any] = np.ndarray(
+            (len(source) // self._stage.source_size, *self._shape),
+            source.dtype,
+            source,
+            self._start * source.itemsize,
+            [stride * source.itemsize for stride in self._strides],
+        )
+        for axis, indices in self._picks:
+            view = view[(slice(None),) * axis + (indices,)]
+        return view
+
+    def misfits(self, values: NDArray[Any]) -> NDArray[np.bool_]:
+        """Mark the values that the cast cannot keep."""
+        if not self._checked:
+            return np.zeros(values.shape, bool)
+        low, high = fitting_range(self._stage.source_type, self._stage.target_type)
+        return ~((values >= low) & (values <= high))
+
+    def run(self, source: NDArray[Any], target: NDArray[Any]) -> bool:
+        """Fill `target`, and tell whether any value was out of range. Those become zero."""
+        reads, writes = self._stage.source_size, self._stage.target_size
+        step = max(1, _BLOCK_BYTES // (writes * target.itemsize))
+        overflowed = False
+        for row in range(0, len(source) // reads, step):
+            values = self.moved(source[row * reads : (row + step) * reads])
+            if self._checked and (misfits := self.misfits(values)).any():
+                values, overflowed = np.where(misfits, 0, values), True
+            self._convert(
+                values, target[row * writes : (row + step) * writes].reshape(values.shape)
+            )
+        return overflowed
+
+    def _convert(self, values: NDArray[Any], target: NDArray[Any]) -> None:
+        with np.errstate(all="ignore"):
+            if target.shape[-1] <= _SHORT_LOOP:
+                # NumPy would enter its innermost loop once for every few values.
+                for last in range(target.shape[-1]):
+                    np.copyto(target[..., last], values[..., last], casting="unsafe")
+            else:
+                np.copyto(target, values, casting="unsafe")
+            for operation, constants in zip(self._stage.operations, self._constants, strict=True):
+                getattr(np, operation.operator)(target, constants, out=target)

@@ -1,0 +1,150 @@
+"""Lay a stage out as tables: tiles within a cache-sized block, and blocks within a batch."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arrowshape.kernels.stage import Loop, Stage, grid, offsets, row_major_strides
+from arrowshape.kernels.tiles import Shuffle, choose_tile, run_length, source_order, target_order
+
+_BLOCK_BYTES = 1 << 14
+_LINE_BYTES = 64
+_VECTOR_BYTES = 16
+_LONG_LOOP = 1 << 12
+_MOST_TILES = 1 << 16
+
+Offsets = NDArray[np.int64]
+
+
+class Tables(NamedTuple):
+    """A kernel's arguments. Offsets count values, and come in threes: source, target, constants."""
+
+    levels: Offsets
+    """A row for each loop over blocks, innermost first: its turns, its step, its last start,
+    its three strides, and where its source offsets begin in `picks`, or -1."""
+    picks: Offsets
+    tiles: Offsets
+    """Three offsets for each tile of a block."""
+    vectors: Offsets
+    """Within a tile: the offset of each load, of each store, and of each store's constants."""
+    constants: NDArray[np.uint8]
+    source_lines: Offsets
+    """The cache lines of a block, in bytes, shared out among its tiles to prefetch."""
+    target_lines: Offsets
+
+
+class Schedule(NamedTuple):
+    shuffle: Shuffle
+    blocks: int
+    tables: Tables
+
+
+def schedule(stage: Stage, rows: int) -> Schedule:
+    """Plan a batch. Where a tile or block does not divide a loop, the last one backs up."""
+    loops = stage.loops_over(rows)
+    # Long batches share a tile whatever their length, and so share a compiled kernel.
+    outermost = loops[0]
+    if isinstance(outermost.source, int):
+        outermost = replace(outermost, size=min(outermost.size, _LONG_LOOP))
+    lanes = max(4, _VECTOR_BYTES // stage.source_type.itemsize)
+    tile = choose_tile((outermost, *loops[1:]), lanes)
+    block = _block(stage, loops, tile.extents)
+
+    # Constants are repeated across the tile, so that a store finds its own side by side.
+    varies = np.array([bool(loop.constant) for loop in loops])
+    sizes = [loop.size for loop in loops]
+    spread = np.where(varies, sizes, tile.extents).tolist()
+    constants = np.empty((len(stage.operations), *spread), stage.target_type)
+    for table, values in zip(constants, stage.constants(loops), strict=True):
+        table[...] = values
+    target_strides, spread_strides = row_major_strides(sizes), row_major_strides(spread)
+    constant_strides = (varies * spread_strides).tolist()
+
+    corners = np.array(np.unravel_index(tile.store_positions, tile.extents)).T
+    loads, stores = np.array(tile.load_offsets), corners @ target_strides
+    operands = [corners @ spread_strides + k * math.prod(spread) for k in range(len(constants))]
+
+    starts = [
+        np.minimum(np.arange(0, extent, step), extent - step)
+        for extent, step in zip(block, tile.extents, strict=True)
+    ]
+    walked = (offsets(loop.source, n)[at] for loop, n, at in zip(loops, block, starts, strict=True))
+    reads = grid(walked).ravel() + stage.source_start
+    writes = grid(map(np.multiply, starts, target_strides)).ravel()
+    lookups = grid(map(np.multiply, starts, constant_strides)).ravel()
+
+    levels, picks = _levels(loops, block, target_strides, constant_strides)
+    tables = Tables(
+        levels,
+        picks,
+        np.stack([reads, writes, lookups], axis=1),
+        np.concatenate([loads, stores, *operands]),
+        constants.ravel().view(np.uint8),
+        _lines(reads, loads, tile.shuffle.load_width, stage.source_type.itemsize),
+        _lines(writes, stores, len(tile.shuffle.stores[0]), stage.target_type.itemsize),
+    )
+    return Schedule(tile.shuffle, int(levels[:, 0].prod()), tables)
+
+
+def _block(stage: Stage, loops: Sequence[Loop], tile: Sequence[int]) -> list[int]:
+    """Grow the tile, always on the side whose runs are shorter, until it fills the budget."""
+    sides = [
+        (target_order(loops), stage.target_type.itemsize),
+        (source_order(loops), stage.source_type.itemsize),
+    ]
+    budget = _BLOCK_BYTES // max(itemsize for _, itemsize in sides)
+    block = list(tile)
+    while math.prod(block) < budget:
+        order, _ = min(sides, key=lambda side: run_length(loops, block, side[0]) * side[1])
+        axis = next((axis for axis in order if block[axis] < loops[axis].size), None)
+        if axis is None:
+            break
+        size = loops[axis].size
+        if isinstance(loops[axis].source, int):
+            block[axis] = min(2 * block[axis], size)
+        elif block == list(tile) or size * math.prod(block) <= _MOST_TILES * math.prod(tile):
+            block[axis] = size
+        else:
+            break
+    return [_balanced(loop.size, n, step) for loop, n, step in zip(loops, block, tile, strict=True)]
+
+
+def _balanced(size: int, extent: int, step: int) -> int:
+    """Even out the blocks of a loop, so that the last one repeats little work."""
+    blocks = math.ceil(size / extent)
+    return min(size, math.ceil(size / (blocks * step)) * step)
+
+
+def _levels(
+    loops: Sequence[Loop],
+    block: Sequence[int],
+    target_strides: Sequence[int],
+    constant_strides: Sequence[int],
+) -> tuple[Offsets, Offsets]:
+    """Visit blocks in the order of the source: scattered writes cost less than scattered reads."""
+    levels = []
+    picks: list[int] = []
+    for axis in source_order(loops):
+        size, walk, extent = loops[axis].size, loops[axis].source, block[axis]
+        if isinstance(walk, int):
+            stride, first_pick = walk, -1
+        else:
+            stride, first_pick = 0, len(picks)
+            picks += walk
+        strides = stride, target_strides[axis], constant_strides[axis]
+        levels.append((math.ceil(size / extent), extent, size - extent, *strides, first_pick))
+    return np.array(levels, np.int64), np.array(picks, np.int64)
+
+
+def _lines(tiles: Offsets, vectors: Offsets, width: int, itemsize: int) -> Offsets:
+    """List a block's cache lines in address order, in equal shares."""
+    touched = grid([tiles, vectors, np.array([0, width - 1])]) * itemsize
+    lines = np.unique(touched // _LINE_BYTES) * _LINE_BYTES
+    slots = math.ceil(len(lines) / len(tiles)) * len(tiles)
+    return lines[np.arange(slots) * len(lines) // slots].reshape(len(tiles), -1)

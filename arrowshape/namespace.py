@@ -1,0 +1,55 @@
+"""The `.tensor` namespace of Polars expressions and Series."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import polars as pl
+from numpy.typing import NDArray
+
+from arrowshape.columns.ndarray import to_numpy
+from arrowshape.errors import import_extra
+from arrowshape.transforms.pipeline import pipeline_of
+from arrowshape.transforms.steps.base import Step
+from arrowshape.transforms.verbs import Result, Verbs
+
+
+class _Namespace(Verbs[Result]):
+    def __init__(self, column: Result) -> None:
+        self._column = column
+
+    def _extended(self, *steps: Step) -> Result:
+        return pipeline_of(*steps)(self._column)
+
+
+class ExprTensor(_Namespace[pl.Expr]):
+    """`Expr.tensor`. Verbs that follow each other are fused into one pass."""
+
+
+class SeriesTensor(_Namespace[pl.Series]):
+    """`Series.tensor`. Each verb runs at once; call a `Pipeline` on the Series to fuse several."""
+
+    def to_numpy(self, *, fill_null: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        """Give a `(rows, *shape)` array, as `arrowshape.to_numpy` does.
+
+        Examples
+        --------
+        >>> images.tensor.to_numpy().shape
+        (2, 4, 6, 3)
+        """
+        return to_numpy(self._column, fill_null=fill_null, copy=copy)
+
+    def to_torch(self, *, fill_null: Any = None) -> Any:
+        """Give a `(rows, *shape)` PyTorch tensor of the same value type.
+
+        It is a copy: PyTorch has no read-only tensors, and a write must not reach the column.
+        """
+        torch = import_extra("torch", "torch")
+        return torch.from_numpy(self.to_numpy(fill_null=fill_null, copy=True))
+
+
+with warnings.catch_warnings():
+    warnings.filterwarnings("ignore", "overriding existing custom namespace")  # After a reload.
+    pl.api.register_expr_namespace("tensor")(ExprTensor)
+    pl.api.register_series_namespace("tensor")(SeriesTensor)

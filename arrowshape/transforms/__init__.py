@@ -1,0 +1,1 @@
+"""Steps, their fusion into a plan, and `Pipeline`."""

@@ -1,0 +1,1 @@
+"""One frozen value for each verb. A step sees specs, never data."""

@@ -1,0 +1,147 @@
+"""Steps that change values."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from arrowshape import parsing
+from arrowshape.buffers.flat import NUMPY_TYPES
+from arrowshape.errors import TensorError, shown
+from arrowshape.kernels.stage import Operation, Operator
+from arrowshape.transforms.fusion import Convert
+from arrowshape.transforms.steps.base import ByName, Lowered, Step, argument, by_name
+from arrowshape.transforms.steps.moves import label_indices
+from arrowshape.types import value_types
+from arrowshape.types.spec import TensorSpec
+
+Constants = float | tuple[float, ...] | ByName
+
+
+def _number_type(value: object, what: str) -> str:
+    value_type = value_types.parse(value, what)
+    if value_type not in NUMPY_TYPES:
+        raise TensorError(f"{what} must be an integer, a float or bool, not {value_type}.")
+    return value_types.long_name(value_type)
+
+
+def _float_type(value: object, what: str) -> str:
+    name = _number_type(value, what)
+    if np.dtype(name).kind != "f":
+        raise TensorError(
+            f"{what} must be float16, float32 or float64, not {name}. Use cast({name!r}) "
+            f"afterwards."
+        )
+    return name
+
+
+def _constants(value: object, what: str) -> Any:
+    if isinstance(value, Mapping) and value:
+        return by_name(parsing.number)(value, what)
+    if parsing.is_list(value):
+        return tuple(
+            parsing.number(item, f"each item of {what}") for item in parsing.items(value, what)
+        )
+    return parsing.number(value, what)
+
+
+def _listed(constants: Any) -> list[float]:
+    if isinstance(constants, ByName):
+        return [value for _, value in constants]
+    return list(constants) if isinstance(constants, tuple) else [constants]
+
+
+def _with_type(spec: TensorSpec, value_type: str) -> TensorSpec:
+    if spec.value_type not in NUMPY_TYPES:
+        raise TensorError(
+            f"This needs numbers or bools, but the values are {spec.value_type}. Cast the column's "
+            f"storage first."
+        )
+    return replace(spec, value_type=value_type)
+
+
+@dataclass(frozen=True)
+class Cast(Step):
+    verb = "cast"
+    value_type: str = argument(_number_type)
+
+    def lower(self, spec: TensorSpec) -> Lowered:
+        return _with_type(spec, self.value_type), [Convert(np.dtype(self.value_type))]
+
+
+@dataclass(frozen=True)
+class Normalize(Step):
+    verb = "normalize"
+    scale: float = argument(parsing.number, 1.0, keyword=True)
+    mean: Constants = argument(_constants, 0.0, keyword=True)
+    std: Constants = argument(_constants, 1.0, keyword=True)
+    value_type: str = argument(_float_type, "float32", keyword=True)
+
+    def __post_init__(self) -> None:
+        for name in ("scale", "mean", "std"):
+            with np.errstate(all="ignore"):
+                held = np.array(_listed(getattr(self, name)), self.value_type)
+            if not np.isfinite(held).all():
+                raise TensorError(
+                    f"{name} is too large for {self.value_type}. Choose a wider value_type."
+                )
+            if name == "std" and not held.all():
+                raise TensorError(
+                    f"std is zero, as {self.value_type}, and the values are divided by it. Use 1 "
+                    f"to leave a channel unscaled."
+                )
+
+    def lower(self, spec: TensorSpec) -> Lowered:
+        result = _with_type(spec, self.value_type)
+        terms: list[tuple[Operator, str, float]] = [
+            ("multiply", "scale", 1),
+            ("subtract", "mean", 0),
+            ("divide", "std", 1),
+        ]
+        operations = []
+        for operator, name, neutral in terms:
+            constants = _per_channel(getattr(self, name), name, spec)
+            if set(constants) != {neutral}:
+                operations.append(
+                    Operation(operator, constants[:1] if len(set(constants)) == 1 else constants)
+                )
+        varies = any(len(operation.constants) > 1 for operation in operations)
+        return result, [
+            Convert(
+                np.dtype(self.value_type), tuple(operations), spec.channel_axis if varies else None
+            )
+        ]
+
+
+def _per_channel(given: Any, name: str, spec: TensorSpec) -> tuple[float, ...]:
+    if isinstance(given, float):
+        return (given,)
+    if spec.channel_axis is None:
+        raise TensorError(
+            f"{name} has a value for each channel, but no axis is named C, channel or channels. "
+            "Name it with retype(dims=...), or give one number."
+        )
+    count = spec.shape[spec.channel_axis]
+    if not isinstance(given, ByName):
+        if len(given) != count:
+            raise TensorError(
+                f"{name} has {len(given)} values for {count} channels. Give {count}, or one number."
+            )
+        return tuple(given)
+    if spec.channels is None:
+        raise TensorError(
+            f"{name} goes by label, but the channels have none. Label them with "
+            f"retype(channels=...), or give a list."
+        )
+    indices = label_indices([label for label, _ in given], spec.channels)
+    values = {spec.channels[index]: value for index, (_, value) in zip(indices, given, strict=True)}
+    if missing := [label for label in spec.channels if label not in values]:
+        raise TensorError(
+            f"{name} has no value for the channel {shown(missing[0])}. Give one for each."
+        )
+    if len(values) < len(given):
+        raise TensorError(f"{name} gives a channel twice, in different cases. Give each once.")
+    return tuple(values[label] for label in spec.channels)

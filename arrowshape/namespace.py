@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from arrowshape.columns.ndarray import to_numpy
 from arrowshape.errors import import_extra
+from arrowshape.models.scoring import predict
+from arrowshape.preview import DEFAULT_ROWS, contact_sheet
 from arrowshape.transforms.pipeline import pipeline_of
 from arrowshape.transforms.steps.base import Step
 from arrowshape.transforms.verbs import Result, Verbs
@@ -21,6 +23,17 @@ class _Namespace(Verbs[Result]):
 
     def _extended(self, *steps: Step) -> Result:
         return pipeline_of(*steps)(self._column)
+
+    def predict(
+        self,
+        model: Any,
+        *,
+        input: str | None = None,
+        output: str | None = None,
+        batch_size: int | None = None,
+    ) -> Result:
+        """Score each row with an ONNX, TFLite or TensorFlow model, as `arrowshape.predict` does."""
+        return predict(self._column, model, input=input, output=output, batch_size=batch_size)
 
 
 class ExprTensor(_Namespace[pl.Expr]):
@@ -47,6 +60,19 @@ class SeriesTensor(_Namespace[pl.Series]):
         """
         torch = import_extra("torch", "torch")
         return torch.from_numpy(self.to_numpy(fill_null=fill_null, copy=True))
+
+    def preview(self, *, rows: int = DEFAULT_ROWS) -> Any:
+        """Draw the first rows as a contact sheet: a Pillow image, which notebooks display.
+
+        It follows the column's names and labels, so a wrong declaration looks wrong. Null rows
+        are grey, and normalised values are stretched to fit.
+
+        Examples
+        --------
+        >>> images.tensor.preview().mode
+        'RGB'
+        """
+        return contact_sheet(self._column, rows)
 
 
 with warnings.catch_warnings():

@@ -67,6 +67,10 @@ def encoding_of(x: Any) -> Encoding:
     )
 
 
+def is_tensor_extension(name: str | None) -> bool:
+    return name in (TENSOR_NAME, CANONICAL_NAME, *foreign.READERS)
+
+
 def extension_name(field: pa.Field) -> str | None:
     name = (field.metadata or {}).get(EXTENSION_KEYS[0], b"").decode(errors="replace")
     return getattr(field.type, "extension_name", None) or name or None

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from arrowshape import parsing
+from arrowshape.buffers.flat import NUMPY_TYPES
 from arrowshape.errors import TensorError, choices, shown
 from arrowshape.limits import MAX_ELEMENTS, MAX_METADATA_BYTES
 from arrowshape.types import value_types
@@ -127,6 +128,13 @@ class TensorSpec:
             if names:
                 parts.append(f"{field}={as_argument(names)!r}")
         return f"TensorSpec({', '.join(parts)})"
+
+
+def row_bytes(spec: TensorSpec) -> int:
+    """Estimate the size of a row, for sizing batches."""
+    return spec.size * (
+        NUMPY_TYPES[spec.value_type].itemsize if spec.value_type in NUMPY_TYPES else 16
+    )
 
 
 def is_channel_name(name: str) -> bool:

@@ -1,0 +1,92 @@
+"""TensorFlow SavedModels and Keras models."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arrowshape.errors import TensorError, choices, import_extra
+from arrowshape.models.base import Feeds, Model, Port
+
+_DEFAULT_SIGNATURE = "serving_default"
+
+
+class SavedModel(Model):
+    def __init__(self, model: Any) -> None:
+        """Take a folder, what `tf.saved_model.load` gave, or one of its signatures."""
+        self._tf = import_extra("tensorflow", "tensorflow")
+        # A signature holds its variables only weakly, so their owner is kept.
+        self._owner = self._tf.saved_model.load(str(model)) if isinstance(model, Path) else model
+        signatures = dict(getattr(self._owner, "signatures", {_DEFAULT_SIGNATURE: self._owner}))
+        if _DEFAULT_SIGNATURE not in signatures and len(signatures) != 1:
+            raise TensorError(
+                f"The SavedModel has no {_DEFAULT_SIGNATURE} signature. Load it, and pass "
+                f"loaded.signatures[name]. {choices(None, signatures)}"
+            )
+        self._function = signatures.get(_DEFAULT_SIGNATURE) or next(iter(signatures.values()))
+        positional, keywords = self._function.structured_input_signature
+        inputs = {each.name: each for each in positional} | keywords
+        self.inputs = [_signature_port(name, each) for name, each in sorted(inputs.items())]
+        outputs = self._named(self._function.structured_outputs)
+        self.outputs = [_signature_port(name, each) for name, each in sorted(outputs.items())]
+
+    def run(self, feeds: Feeds, output: Port) -> NDArray[Any]:
+        results = self._function(**{name: self._tf.constant(each) for name, each in feeds.items()})
+        return np.asarray(self._named(results)[output.name])
+
+    def _named(self, outputs: Any) -> dict[str, Any]:
+        if isinstance(outputs, dict):
+            return outputs
+        return {
+            f"output_{index}": each for index, each in enumerate(self._tf.nest.flatten(outputs))
+        }
+
+
+class KerasModel(Model):
+    always_batched = True
+
+    def __init__(self, model: Any) -> None:
+        """Take a `.keras` or `.h5` file, or a Keras model."""
+        self._keras = import_extra("keras", "tensorflow")
+        if isinstance(model, Path):
+            model = self._keras.saving.load_model(model, compile=False)
+        if not getattr(model, "inputs", None):
+            raise TensorError(
+                "The Keras model declares no input. Build it on keras.Input(shape), or export it "
+                "as a SavedModel."
+            )
+        self._model = model
+        self._structure = (
+            model.inputs[0]
+            if len(model.inputs) == 1 and isinstance(model, self._keras.Sequential)
+            else model.input
+        )
+        self.inputs = self._ports(self._structure, [each.name for each in model.inputs])
+        names = getattr(model, "output_names", None) or [model.layers[-1].name]
+        self.outputs = self._ports(
+            model.outputs if isinstance(model, self._keras.Sequential) else model.output, names
+        )
+
+    def run(self, feeds: Feeds, output: Port) -> NDArray[Any]:
+        tree = self._keras.tree
+        values = tree.pack_sequence_as(self._structure, [feeds[port.name] for port in self.inputs])
+        results = tree.flatten(self._model(values, training=False))
+        return np.asarray(self._keras.ops.convert_to_numpy(results[self.outputs.index(output)]))
+
+    def _ports(self, structure: Any, layer_names: list[str]) -> list[Port]:
+        tensors = self._keras.tree.flatten_with_path(structure)
+        ports = []
+        for index, (path, tensor) in enumerate(tensors):
+            layer = layer_names[min(index, len(layer_names) - 1)]
+            unique = layer if len(set(layer_names)) == len(tensors) else f"{layer}_{index}"
+            name = path[-1] if path and isinstance(path[-1], str) else unique
+            ports.append(Port(name, str(tensor.dtype), tuple(tensor.shape), alias=unique))
+        return ports
+
+
+def _signature_port(name: str, tensor: Any) -> Port:
+    shape = None if tensor.shape.rank is None else tuple(tensor.shape.as_list())
+    return Port(name, tensor.dtype.name, shape)

@@ -125,7 +125,7 @@ def build(recipe: Recipe) -> Kernel | None:
     return compiled
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def _prefetch(typing_context: Any, array: Any, origin: Any, lines: Any, tile: Any) -> Any:
     """Ask for one tile's share of a block's cache lines. A prefetch never faults."""
 
@@ -144,7 +144,7 @@ def _prefetch(typing_context: Any, array: Any, origin: Any, lines: Any, tile: An
     return types.void(array, origin, lines, tile), generate
 
 
-@intrinsic(prefer_literal=True)
+@intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
 def _move_tile(
     typing_context: Any,
     key: Any,

@@ -24,7 +24,8 @@ def _spec(value: Any, what: str) -> TensorSpec:
     for key in value:
         if key not in _SPEC_KEYS:
             raise TensorError(f"{what} has no key {shown(key)}. {choices(key, _SPEC_KEYS)}")
-    return TensorSpec(**{"value_type": None, "shape": None, **value})
+    given: dict[str, Any] = {"value_type": None, "shape": None, **value}
+    return TensorSpec(**given)
 
 
 @dataclass(frozen=True)

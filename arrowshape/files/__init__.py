@@ -1,0 +1,1 @@
+"""Reading, rewriting and describing files of tensors, in bounded memory."""

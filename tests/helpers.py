@@ -1,0 +1,118 @@
+"""Build columns and read them back with pyarrow and NumPy alone."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+import arrowshape as ash
+
+ROOT = Path(__file__).parent.parent
+DATA = ROOT / "tests" / "data"
+NUMBER_TYPES = [
+    "bool",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "float16",
+    "float32",
+    "float64",
+]
+ENGINES = ["eager", "in-memory", "streaming"]
+HWC = ash.TensorSpec("uint8", (4, 6, 3), "HWC", "RGB")
+
+
+def pixels(rows=5, shape=(4, 6, 3), dtype="uint8", seed=0):
+    high = 2 if dtype == "bool" else 128
+    return np.random.default_rng(seed).integers(0, high, (rows, *shape)).astype(dtype)
+
+
+def images(values=None, channels="RGB"):
+    return ash.from_numpy(pixels() if values is None else values, dims="HWC", channels=channels)
+
+
+def fixed_lists(values, null_rows=None, null_elements=None):
+    flat = pa.array(values.ravel(), mask=None if null_elements is None else null_elements.ravel())
+    mask = None if null_rows is None else pa.array(null_rows, pa.bool_())
+    return pa.FixedSizeListArray.from_arrays(flat, int(np.prod(values.shape[1:])), mask=mask)
+
+
+def as_lists(values, null_rows=()):
+    """Give what `to_list()` should return for flat rows."""
+    return [
+        None if row in null_rows else values[row].ravel().tolist() for row in range(len(values))
+    ]
+
+
+def select(frame, expr, engine):
+    return (
+        frame.select(expr)
+        if engine == "eager"
+        else frame.lazy().select(expr).collect(engine=engine)
+    )
+
+
+def with_extension(storage, name, metadata):
+    """Give a table as pyarrow reads an extension type that is not registered."""
+    keys = {"ARROW:extension:name": name, "ARROW:extension:metadata": metadata}
+    schema = pa.schema([("id", pa.int64()), pa.field("t", storage.type, metadata=keys)])
+    return pa.table([pa.array(range(len(storage)), pa.int64()), storage], schema=schema)
+
+
+def address(column):
+    """Find where each chunk's values start in memory."""
+    chunks = (
+        pa.chunked_array(column).chunks
+        if isinstance(column, pl.Series | pa.ChunkedArray)
+        else [column]
+    )
+    found = []
+    for chunk in chunks:
+        leaf, skipped = getattr(chunk, "storage", chunk), 0
+        while pa.types.is_nested(leaf.type):
+            fixed = pa.types.is_fixed_size_list(leaf.type)
+            skipped = (
+                (leaf.offset + skipped) * leaf.type.list_size
+                if fixed
+                else leaf.offsets[skipped].as_py()
+            )
+            leaf = leaf.values
+        found.append(leaf.buffers()[1].address + (leaf.offset + skipped) * leaf.type.byte_width)
+    return found
+
+
+def clean_environment(**extra):
+    inherited = {key: value for key, value in os.environ.items() if key != "ARROWSHAPE_KERNELS"}
+    return inherited | {"PYTHONPATH": str(ROOT)} | {key: str(value) for key, value in extra.items()}
+
+
+def start_python(code, *arguments, **environment):
+    preamble = "import sys, numpy as np, polars as pl, pyarrow as pa, arrowshape as ash\n"
+    command = [sys.executable, "-P", "-c", preamble + textwrap.dedent(code), *map(str, arguments)]
+    pipe = subprocess.PIPE
+    return subprocess.Popen(
+        command, env=clean_environment(**environment), stdout=pipe, stderr=pipe, text=True
+    )
+
+
+def output_of(process):
+    try:
+        output, errors = process.communicate(timeout=300)
+    finally:
+        process.kill()
+    assert process.returncode == 0, errors
+    return output.strip()
+
+
+def run_python(code, *arguments, **environment):
+    return output_of(start_python(code, *arguments, **environment))

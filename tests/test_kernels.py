@@ -1,0 +1,173 @@
+"""The compiled path: its values, its conversions, and when and whence it is loaded."""
+
+import shutil
+
+import numpy as np
+import polars as pl
+import pytest
+
+import arrowshape as ash
+from arrowshape.kernels.stage import Loop, Stage
+from tests.helpers import NUMBER_TYPES, ROOT, output_of, pixels, run_python, start_python
+
+P = ash.Pipeline()
+LARGE_JOB = """
+    values = np.random.default_rng(0).integers(0, 256, (128, 224, 224, 3), "uint8")
+    for order in eval(sys.argv[1]):
+        result = ash.Pipeline().permute(order)(values)
+        assert np.array_equal(result, values.transpose(0, *np.add(order, 1)))
+    print("numba" in sys.modules)
+"""
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "order"),
+    [
+        ("uint8", (9, 223, 225, 3), (2, 0, 1)),
+        ("uint8", (9, 3, 223, 225), (1, 2, 0)),
+        ("uint8", (9, 223, 225, 3), (1, 0, 2)),
+        ("uint8", (1, 1501, 1499), (1, 0)),
+        ("uint16", (7, 61, 59, 13), (2, 0, 1)),
+        ("float32", (999, 28, 27), (1, 0)),
+        ("float64", (3, 5, 65, 31, 29), (2, 0, 3, 1)),
+        ("uint8", (100_001, 2, 3), (1, 0)),
+    ],
+)
+def test_permutes_across_blocks_and_threads(kernels, dtype, shape, order):
+    # Random bits include NaNs of every payload, which a move must not disturb.
+    count = np.prod(shape) * np.dtype(dtype).itemsize
+    values = np.random.default_rng(0).integers(0, 256, count, "uint8").view(dtype).reshape(shape)
+    assert P.permute(order)(values).tobytes() == values.transpose(0, *np.add(order, 1)).tobytes()
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((700, 5), 1), ((5, 7000), 0), ((9, 3001), 1), ((31, 70, 9), 1)]
+)
+def test_uneven_picks_with_constants(kernels, shape, axis):
+    values, count = pixels(9, shape), shape[axis]
+    order, mean = (
+        np.random.default_rng(0).integers(0, count, count + 1),
+        np.arange(count, dtype="float32"),
+    )
+    dims = ["C" if each == axis else f"x{each}" for each in range(len(shape))]
+    result = P.retype(dims=dims).normalize(mean=mean).reorder_channels(order)(values)
+    expected = values - mean.reshape([-1 if name == "C" else 1 for name in dims])
+    np.testing.assert_array_equal(result, expected.take(order, axis + 1))
+
+
+@pytest.mark.parametrize("shape", [(3, 100, 70), (3, 1000, 701)])
+def test_stages_through_scratch_space(kernels, shape):
+    values = pixels(8_000_000 // np.prod(shape), shape)
+    expected = np.moveaxis(np.moveaxis(values, 1, -1).reshape(len(values), -1, 4), -1, 1)
+    np.testing.assert_array_equal(P.reshape((4, -1), mode="channel_last")(values), expected)
+
+
+def edge_values(dtype):
+    powers = [
+        sign * 2**bits + step
+        for bits in (0, 7, 8, 15, 16, 31, 32, 63, 64)
+        for sign in (1, -1)
+        for step in (-1, 0, 1)
+    ]
+    if dtype == "bool":
+        return np.array([False, True])
+    if "int" in dtype:
+        return np.array(
+            [n for n in powers if np.iinfo(dtype).min <= n <= np.iinfo(dtype).max], dtype
+        )
+    with np.errstate(over="ignore"):
+        floats = np.array(
+            [*map(float, powers), 255.9, np.nan, np.inf, 1 + 2**-11 + 2**-40, 1e-7]
+        ).astype(dtype)
+    return np.concatenate([floats, np.nextafter(floats, np.dtype(dtype).type(0))])
+
+
+CASTS = [("float32", each) for each in NUMBER_TYPES] + [
+    *(("float64", each) for each in ("float16", "int64", "uint64")),
+    *(("int64", each) for each in ("float16", "float32", "uint64", "int8", "bool")),
+    *(
+        ("uint64", "float32"),
+        ("uint8", "int8"),
+        ("int8", "uint64"),
+        ("float16", "int32"),
+        ("float16", "float64"),
+        ("bool", "float16"),
+    ),
+]
+
+
+@pytest.mark.parametrize(("source", "target"), CASTS)
+def test_casts_agree_with_polars_at_the_edges(kernels, source, target):
+    values, polars_type = edge_values(source), pl.Series(np.zeros(0, target)).dtype
+    fits = pl.Series(values).cast(polars_type, strict=False).is_not_null().to_numpy()
+    kept = np.resize(values[fits], (1, 128))
+    with np.errstate(over="ignore"):
+        assert P.cast(target)(kept).tobytes() == kept.astype(target).tobytes()
+    for misfit in values[~fits]:
+        kept[0, 77] = misfit
+        with pytest.raises(ash.TensorError, match="Cannot cast"):
+            P.cast(target)(kept)
+
+
+def test_a_stage_that_leaves_its_row_is_refused():
+    byte = np.dtype("uint8")
+    for loops, start in [((Loop(7, 1),), 0), ((Loop(3, -1),), 1), ((Loop(3, (0, 9, 1)),), 0)]:
+        with pytest.raises(IndexError):
+            Stage(byte, byte, 6, loops, start)
+
+
+def test_the_bounds_check_sees_vector_loads(tmp_path):
+    code = """
+        from arrowshape.kernels import compiled, schedule, stage
+        byte = np.dtype("uint8")
+        flip = stage.Stage(byte, byte, 64, (stage.Loop(64, -1),), 63)
+        shuffle, blocks, tables = schedule.schedule(flip, 1)
+        kernel = compiled.build(compiled.Recipe(shuffle, byte, byte, ()))
+        try:
+            kernel(np.zeros(64, byte)[:63], np.zeros(64, byte), *tables, 0, blocks)
+        except IndexError:
+            print("caught")
+    """
+    assert run_python(code, NUMBA_BOUNDSCHECK=1, NUMBA_CACHE_DIR=tmp_path) == "caught"
+
+
+def test_processes_fill_an_empty_cache_together_and_a_later_one_reuses_it(tmp_path):
+    orders = [(2, 0, 1), (1, 0, 2)]
+    racing = [
+        start_python(LARGE_JOB, each, NUMBA_CACHE_DIR=tmp_path)
+        for each in (orders, orders[::-1], orders)
+    ]
+    assert [output_of(process) for process in racing] == ["True"] * 3
+    log = run_python(LARGE_JOB, orders, NUMBA_CACHE_DIR=tmp_path, NUMBA_DEBUG_CACHE=1)
+    assert (log.count("data loaded"), log.count("data saved")) == (2, 0)
+
+    for entry in tmp_path.rglob("*.nbc"):
+        entry.write_bytes(b"cut short")
+    assert run_python(LARGE_JOB, orders[:1], NUMBA_CACHE_DIR=tmp_path) == "True"
+
+
+def test_an_install_with_nowhere_to_cache_still_compiles(tmp_path):
+    # Files in place of folders stop root too, as permissions would not.
+    shutil.copytree(
+        ROOT / "arrowshape", tmp_path / "arrowshape", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    blocker = tmp_path / "arrowshape" / "kernels" / "__pycache__"
+    blocker.touch()
+    nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], blocker / "none")
+    assert run_python(LARGE_JOB, [(2, 0, 1)], PYTHONPATH=tmp_path, **nowhere) == "True"
+    assert not list(tmp_path.rglob("*.nbi"))
+
+
+def test_a_stream_of_modest_batches_reaches_the_compiled_path():
+    code = """
+        for batch in range(12):
+            ash.Pipeline().permute([2, 0, 1])(np.zeros((12, 224, 224, 3), "uint8"))
+            print(int("numba" in sys.modules), end="")
+    """
+    assert run_python(code) == "000000000111"
+
+
+def test_an_unknown_kernel_choice_is_refused(monkeypatch):
+    monkeypatch.setenv("ARROWSHAPE_KERNELS", "fast")
+    with pytest.raises(ash.TensorError, match="auto, numba or numpy"):
+        P.flip(0)(pixels())

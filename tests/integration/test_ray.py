@@ -1,0 +1,163 @@
+"""A real local Ray with two workers, against the single-process result."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import ray
+
+import arrowshape as ash
+from arrowshape import cpus
+from arrowshape.models.scoring import Request
+from arrowshape.ray import _assigned_cpus
+from tests.helpers import DATA, as_lists, clean_environment, fixed_lists, pixels
+from tests.integration.graphs import BGR, NCHW, negation
+
+pytestmark = pytest.mark.usefixtures("cluster")
+
+DECLARE = ash.Pipeline().retype((4, 6, 3), dims="HWC", channels="RGB")
+PREPARE = ash.Pipeline().reorder_channels("BGR").permute("CHW").normalize(mean=[1, 2, 3])
+
+
+@pytest.fixture(params=["arrowshape", "canonical"])
+def table(request):
+    declare = DECLARE.to_canonical() if request.param == "canonical" else DECLARE
+    return pa.table(
+        {"id": range(40), "t": declare(fixed_lists(pixels(40), np.arange(40) % 7 == 3))}
+    )
+
+
+@pytest.fixture
+def dataset(table, tmp_path):
+    (tmp_path / "in").mkdir()
+    for shard in range(4):
+        pq.write_table(table[10 * shard :][:10], tmp_path / "in" / f"{shard}.parquet")
+    return ray.data.read_parquet(str(tmp_path / "in"), override_num_blocks=4)
+
+
+def assert_same(dataset, expected, folder):
+    dataset.write_parquet(str(folder))
+    result = pq.read_table(folder).sort_by("id")
+    assert result.schema.types == expected.schema.types
+    assert result.to_pydict() == expected.to_pydict()
+
+
+def test_names_labels_and_nulls_survive(dataset, table, tmp_path):
+    result = ash.ray.transform(dataset, PREPARE, "t", output="x")
+    assert_same(result, PREPARE.transform(table, "t", output="x"), tmp_path / "out")
+
+
+def test_after_shuffles(dataset, table, tmp_path):
+    result = ash.ray.transform(dataset.random_shuffle(seed=0), PREPARE, "t").random_shuffle(seed=1)
+    assert_same(result, PREPARE.transform(table, "t"), tmp_path / "out")
+
+
+def test_after_a_worker_is_killed(dataset, table, tmp_path):
+    marker = tmp_path / "killed"
+
+    def die_once(batch):
+        if 25 in batch["id"].to_pylist() and not marker.exists():
+            marker.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return batch
+
+    result = ash.ray.transform(dataset, PREPARE, "t").map_batches(die_once, batch_format="pyarrow")
+    assert_same(result, PREPARE.transform(table, "t"), tmp_path / "out")
+    assert marker.exists()
+
+
+def test_a_plan_error_is_raised_on_the_driver(dataset):
+    with pytest.raises(ash.TensorError, match="no axis 'T'"):
+        ash.ray.transform(dataset, ash.Pipeline().flip("T"), "t")
+
+
+def test_scoring(dataset, table, tmp_path):
+    model = negation(tmp_path / "m.onnx", ["N", 3, 4, 6], NCHW, **BGR)
+    expected = table.append_column("prediction", ash.predict(table["t"], model))
+    assert_same(ash.ray.predict(dataset, model, "t"), expected, tmp_path / "out")
+
+
+def test_a_worker_loads_a_model_once_and_keeps_to_its_cpus(tmp_path):
+    request = Request.of(negation(tmp_path / "m.onnx", ["N", 72]), None, None, None)
+
+    @ray.remote
+    def look(request):
+        with _assigned_cpus():
+            return os.getpid(), id(request.model.load()), cpus.thread_limit()
+
+    seen = set(ray.get([look.remote(request) for _ in range(12)]))
+    assert len(seen) == len({pid for pid, _, _ in seen})
+    assert {threads for _, _, threads in seen} == {1}
+    assert ray.get(look.options(num_cpus=2).remote(request))[2] == 2
+
+
+def test_rays_own_tensors_once_ray_has_registered_them():
+    result = ash.ray.transform(ray.data.from_numpy(pixels()), ash.Pipeline().flip(0), "data")
+    (batch,) = result.iter_batches(batch_format="pyarrow")
+    assert batch["data"].to_pylist() == as_lists(pixels()[:, ::-1])
+    column = pq.read_table(DATA / "written_by" / "ray_v2.parquet")["t"]
+    assert type(column.type).__module__.startswith("ray.")
+    np.testing.assert_array_equal(ash.to_numpy(column), np.arange(120).reshape(5, 2, 3, 4))
+    ragged = pq.read_table(DATA / "written_by" / "ray_ragged.parquet")["t"]
+    with pytest.raises(ash.TensorError, match=r"\(1, 3, 4\)"):
+        ash.Pipeline().retype((2, 3, 4))(ragged)
+
+
+def backfill(cluster, source, target, flags):
+    command = [
+        sys.executable,
+        "-m",
+        "arrowshape",
+        "apply",
+        source,
+        target,
+        "--column",
+        "t",
+        "--engine",
+        "ray",
+        *flags,
+    ]
+    return subprocess.Popen(
+        command, env=clean_environment(RAY_ADDRESS=cluster), stderr=subprocess.PIPE, text=True
+    )
+
+
+def test_the_backfill_joins_a_cluster_and_outlives_a_worker(cluster, tmp_path):
+    source, target = tmp_path / "in", tmp_path / "out"
+    source.mkdir()
+    for shard in range(4):
+        column = ash.from_numpy(pixels(100, (224, 224, 3), seed=shard), dims="HWC", channels="RGB")
+        pq.write_table(pa.table({"t": column}), source / f"{shard}.parquet", row_group_size=25)
+    job = backfill(cluster, source, target, ["--permute", "CHW"])
+    while job.poll() is None and not list(target.glob(".*.tmp")):
+        time.sleep(0.01)
+    # The cluster's processes are this test's own descendants.
+    busy = [
+        each
+        for each in psutil.Process().children(recursive=True)
+        if "_run_shard" in " ".join(each.cmdline())
+    ]
+    busy[0].kill()
+    errors = job.communicate(timeout=300)[1]
+    assert job.returncode == 0, errors
+
+    ash.transform_file(source, tmp_path / "local", {"t": ash.Pipeline().permute("CHW")})
+    assert {file.name for file in target.iterdir()} == {file.name for file in source.iterdir()}
+    for file in target.iterdir():
+        assert pq.read_table(file).equals(pq.read_table(tmp_path / "local" / file.name))
+
+
+def test_a_bad_row_on_a_worker_is_one_line(cluster, tmp_path):
+    pq.write_table(pa.table({"t": [[1, 2], [3]]}), tmp_path / "in.parquet")
+    job = backfill(cluster, tmp_path / "in.parquet", tmp_path / "out.parquet", ["--retype", "2"])
+    errors = job.communicate(timeout=300)[1]
+    assert job.returncode == 1
+    assert "Traceback" not in errors
+    assert "needs a length of 2" in errors.splitlines()[-1]

@@ -1,0 +1,225 @@
+"""Each parser gives a result or a `TensorError`. Set HYPOTHESIS_PROFILE=long for a long run."""
+
+import json
+import sys
+from contextlib import suppress
+
+import polars as pl
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import arrowshape as ash
+from arrowshape.cli.arguments import parse_order, parse_shape
+from arrowshape.transforms.saved import STEPS
+from arrowshape.types.foreign import READERS
+from tests.helpers import HWC, fixed_lists, images, pixels, run_python, with_extension
+
+WORDS = st.sampled_from(
+    [
+        "H",
+        "W",
+        "C",
+        "c",
+        "R",
+        "G",
+        "B",
+        "RGB",
+        "CHW",
+        "C:R,G,B",
+        "u8",
+        "float16",
+        "channel_last",
+        "",
+        "\ud800",
+    ]
+)
+NUMBERS = st.sampled_from([-1, 0, 1, 2, 3, 4, 6, 24, 72, 2**31, 10**400]) | st.floats()
+JSON = st.recursive(
+    st.none() | st.booleans() | NUMBERS | WORDS | st.text(max_size=4),
+    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(WORDS, inner, max_size=3),
+    max_leaves=6,
+)
+PATTERNS = st.lists(
+    st.sampled_from(["h", "w", "c", "p", "(", ")", "...", "…", "1", "2", "_", "²", "if", " ", ","]),
+    max_size=7,
+).map(" ".join)
+SPEC = {"value_type": "f32", "shape": [3, 4, 6], "dims": "CHW", "channels": "BGR"}
+VALID_ARGUMENTS = {
+    "retype": {"shape": [4, -1, 3], "dims": "HWC", "channels": "RGB"},
+    "squeeze": {"axis": None},
+    "unsqueeze": {"axis": 0, "name": "T"},
+    "permute": {"order": [2, 0, 1]},
+    "reorder_channels": {"order": ["B", "R"], "source": "RGB", "axis": 2},
+    "reshape": {"shape": [6, 12], "mode": "channel_first"},
+    "rearrange": {"pattern": "(h p) w c -> h p w c", "sizes": {"p": 2}},
+    "crop": {"ranges": {"H": [1, 3]}},
+    "center_crop": {"sizes": {"W": 2}},
+    "flip": {"axis": "W"},
+    "cast": {"value_type": "int8"},
+    "normalize": {
+        "scale": 2,
+        "mean": [1, 2, 3],
+        "std": {"R": 1, "G": 2, "B": 3},
+        "value_type": "f16",
+    },
+    "conform": {"spec": SPEC},
+    "ncnn_reshape": {"w": 0, "h": -1, "c": 2, "d": 1, "permute": False},
+    "tflite_reshape": {"new_shape": [1, -1, 3], "layout": "HWC"},
+    "onnx_reshape": {"shape": [0, -1]},
+}
+VALID_METADATA = [
+    {"shape": [4, 6, 3], "dim_names": ["H", "W", "C"], "channels": ["R", "G", "B"]},
+    {"shape": [4, 6, 3], "dim_names": ["H", "W", "C:R,G,B"], "permutation": [2, 0, 1]},
+    {"datatype": {"FixedShapeTensor": ["UInt8", [4, 6, 3]]}},
+    {"datatype": {"FixedShapeImage": ["RGB", 4, 6]}},
+    {"datatype": {"Tensor": "UInt8"}},
+    [[4, 6, 3], "uint8"],
+    [4, 6, 3],
+]
+STORAGES = [
+    fixed_lists(pixels(2)),
+    pa.array(pixels(2).tolist()),
+    pa.array([{"data": list(range(72)), "shape": [4, 6, 3]}]),
+    pa.array([1, 2]),
+]
+
+
+@st.composite
+def mutated(draw, document):
+    """Replace or drop some parts of a valid document, so that most of the parser is reached."""
+    if draw(st.integers(0, 7)) == 7:
+        return draw(JSON)
+    if isinstance(document, dict):
+        return {
+            key: draw(mutated(value))
+            for key, value in document.items()
+            if draw(st.integers(0, 15)) < 15
+        }
+    if isinstance(document, list):
+        return [draw(mutated(item)) for item in document]
+    return document
+
+
+@st.composite
+def as_text(draw, documents):
+    text = json.dumps(draw(documents))
+    if draw(st.integers(0, 7)) < 7:
+        return text
+    cut = draw(st.integers(0, len(text)))
+    return text[:cut] + draw(st.text(max_size=3)) + text[cut + draw(st.integers(0, 3)) :]
+
+
+def check_result(pipeline, table):
+    """Whatever is accepted must run, to the type that was planned."""
+    planned = pipeline.output_spec(table.schema.field("t"))
+    result = pipeline.then(ash.Pipeline().retype(planned.shape)).transform(table, "t")["t"]
+    result.validate(full=True)
+    assert (ash.spec_of(result), len(result)) == (planned, len(table))
+
+
+STEP = st.sampled_from(sorted(STEPS)).map(
+    lambda verb: {"verb": verb, **VALID_ARGUMENTS.get(verb, {})}
+)
+
+
+@given(
+    as_text(
+        st.lists(STEP, min_size=1, max_size=2).flatmap(
+            lambda steps: mutated({"version": 1, "steps": steps})
+        )
+    )
+)
+def test_pipeline_json(text):
+    with suppress(ash.TensorError):
+        pipeline = ash.Pipeline.from_json(text)
+        assert ash.Pipeline.from_json(pipeline.to_json()) == pipeline
+        check_result(pipeline, pa.table({"t": images()}))
+
+
+@given(STEP.flatmap(mutated))
+def test_one_step(step):
+    with suppress(ash.TensorError):
+        check_result(
+            ash.Pipeline.from_json(json.dumps({"version": 1, "steps": [step]})),
+            pa.table({"t": images()}),
+        )
+
+
+@given(
+    st.sampled_from(["arrowshape.tensor", "arrow.fixed_shape_tensor"])
+    | st.sampled_from(sorted(READERS)),
+    st.sampled_from(STORAGES),
+    as_text(st.sampled_from(VALID_METADATA).flatmap(mutated)),
+)
+def test_type_metadata(name, storage, metadata):
+    series = pl.Series(storage)
+    series = series.ext.to(pl.Extension(name, series.dtype, metadata))
+    assert str(series)
+    with suppress(ash.TensorError):
+        assert len(series.tensor.retype((4, 6, 3))) == len(storage)
+    with suppress(ash.TensorError):
+        check_result(ash.Pipeline().flip(0), with_extension(storage, name, metadata))
+
+
+@given(st.sampled_from(STORAGES), st.binary(max_size=40))
+def test_the_deserialiser_takes_any_bytes(storage, metadata):
+    restored = ash.TensorType.__arrow_ext_deserialize__(storage.type, metadata)
+    assert restored.__arrow_ext_serialize__() == metadata
+    assert repr(restored).startswith("tensor[")
+
+
+@pytest.mark.filterwarnings("ignore:It is not recommended", "ignore:It is discouraged")
+@given(
+    st.just("h w c") | PATTERNS,
+    PATTERNS,
+    st.dictionaries(st.sampled_from("hwcp"), st.integers(1, 4), max_size=2),
+)
+def test_rearrange_patterns(left, right, sizes):
+    with suppress(ash.TensorError):
+        check_result(
+            ash.Pipeline().rearrange(f"{left} -> {right}", **sizes), pa.table({"t": images()})
+        )
+
+
+@given(st.text("0123468-x, ()²٣CHW", max_size=9) | st.text(max_size=5))
+def test_command_line_shapes_and_orders(text):
+    with suppress(ash.TensorError):
+        assert ash.Pipeline().retype(parse_shape(text)).output_spec(HWC).size == 72
+    with suppress(ash.TensorError):
+        assert ash.Pipeline().permute(parse_order(text)).output_spec(HWC).size == 72
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limit on address space")
+def test_huge_declarations_are_refused_or_planned_in_little_memory():
+    code = """
+        import resource
+        P, Spec = ash.Pipeline(), ash.TensorSpec
+        P.flip(0).explain(Spec("u8", 2))
+        in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (in_use + (200 << 20),) * 2)
+        def dtype(metadata):
+            return pl.Extension("ray.data.arrow_tensor", pl.List(pl.UInt8), metadata)
+        for attempt in [
+            lambda: Spec("u8", range(1, 10**9)),
+            lambda: Spec("u8", (2**31 - 1,) * 32),
+            lambda: Spec("u8", 2**31 - 1, "C", "RGB"),
+            lambda: P.reorder_channels(range(10**9)),
+            lambda: P.rearrange("(" * 10**6 + "->"),
+            lambda: P.from_json("[" + "[]," * 10**7 + "0]"),
+            lambda: ash.spec_of(dtype("[" + "1," * 10**6 + "1]")),
+            lambda: ash.spec_of(dtype("[" + "9" * 10**5 + "]")),
+            lambda: P.retype(2**31 - 1)(pa.array([[1]])),
+            lambda: P.retype(2**31 - 1)(pa.array([b"x"])),
+        ]:
+            try:
+                attempt()
+            except ash.TensorError as error:
+                assert len(str(error)) < 1000
+            else:
+                sys.exit("accepted")
+        chain = P.reorder_channels([5, 0, 9]).permute("WC").flatten().flip(0).normalize(mean=1)
+        print(chain.output_spec(Spec("u8", (46_000, 46_000), "CW")))
+    """
+    assert run_python(code) == "tensor[f32, 138000]"

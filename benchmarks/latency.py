@@ -1,0 +1,61 @@
+"""One 224x224x3 row to model input, and the first large call in a new process."""
+
+import tempfile
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+import arrowshape as ash
+from benchmarks.measure import (
+    IMAGE,
+    TO_MODEL,
+    header,
+    image_frame,
+    in_new_process,
+    race,
+    random_rows,
+    ratio,
+    row,
+    seconds,
+    to_model_by_hand,
+)
+
+
+def one_row() -> dict[str, float]:
+    pixels = random_rows("uint8", IMAGE, 1)
+    series, named = (
+        image_frame(pixels)["t"],
+        ash.Pipeline().retype(dims="HWC", channels="RGB").then(TO_MODEL),
+    )
+    contenders = {
+        "NumPy array": partial(named, pixels),
+        "pyarrow array": partial(TO_MODEL, series.to_arrow()),
+        "Series": partial(TO_MODEL, series),
+    }
+    for work in contenders.values():
+        result = work()
+        assert np.array_equal(
+            result if isinstance(result, np.ndarray) else ash.to_numpy(result),
+            to_model_by_hand(pixels),
+        )
+    return race({"by hand": partial(to_model_by_hand, pixels), **contenders}, rounds=3001)
+
+
+def first_and_later_call() -> tuple[float, float]:
+    work = partial(image_frame(random_rows("uint8", IMAGE)).select, pl.col("t").pipe(TO_MODEL))
+    return seconds(work), race({"later": work})["later"]
+
+
+def main() -> None:
+    header("One row, warm", "NumPy array", "pyarrow array", "Series", "Hand-written NumPy")
+    for title, kernels in (("Before the plan has compiled", "numpy"), ("Once it has", "numba")):
+        times = in_new_process(one_row, ARROWSHAPE_KERNELS=kernels)
+        by_hand = times.pop("by hand")
+        row(title, *(ratio(each / by_hand) for each in times.values()), f"{by_hand * 1e6:.0f} µs")
+    print()
+    header("First call on 128 MB", "Time", "Over a later call")
+    with tempfile.TemporaryDirectory() as cache:
+        for title in ("Empty kernel cache", "Kernel on disk"):
+            first, later = in_new_process(first_and_later_call, NUMBA_CACHE_DIR=cache)
+            row(title, f"{first:.2f} s", ratio(first / later))

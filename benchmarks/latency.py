@@ -9,6 +9,8 @@ import polars as pl
 import arrowshape as ash
 from benchmarks.measure import (
     IMAGE,
+    MEAN,
+    STD,
     TO_MODEL,
     header,
     image_frame,
@@ -20,6 +22,11 @@ from benchmarks.measure import (
     seconds,
     to_model_by_hand,
 )
+
+
+def in_one_line(pixels: np.ndarray) -> np.ndarray:
+    scale, mean, std = np.float32(1 / 255), np.float32(MEAN), np.float32(STD)
+    return ((pixels[..., ::-1] * scale - mean) / std).transpose(0, 3, 1, 2).copy()
 
 
 def one_row() -> dict[str, float]:
@@ -39,6 +46,8 @@ def one_row() -> dict[str, float]:
             result if isinstance(result, np.ndarray) else ash.to_numpy(result),
             to_model_by_hand(pixels),
         )
+    contenders["NumPy in one line"] = partial(in_one_line, pixels)
+    assert np.array_equal(in_one_line(pixels), to_model_by_hand(pixels))
     return race({"by hand": partial(to_model_by_hand, pixels), **contenders}, rounds=3001)
 
 
@@ -48,7 +57,14 @@ def first_and_later_call() -> tuple[float, float]:
 
 
 def main() -> None:
-    header("One row, warm", "NumPy array", "pyarrow array", "Series", "Hand-written NumPy")
+    header(
+        "One row, warm",
+        "NumPy array",
+        "pyarrow array",
+        "Series",
+        "NumPy in one line",
+        "Tuned NumPy",
+    )
     for title, kernels in (("Before the plan has compiled", "numpy"), ("Once it has", "numba")):
         times = in_new_process(one_row, ARROWSHAPE_KERNELS=kernels)
         by_hand = times.pop("by hand")

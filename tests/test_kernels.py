@@ -55,11 +55,21 @@ def test_uneven_picks_with_constants(kernels, shape, axis):
     np.testing.assert_array_equal(result, expected.take(order, axis + 1))
 
 
-@pytest.mark.parametrize("shape", [(3, 100, 70), (3, 1000, 701)])
+@pytest.mark.parametrize("shape", [(3, 100, 70), (3, 2000, 701)])
 def test_stages_through_scratch_space(kernels, shape):
-    values = pixels(8_000_000 // np.prod(shape), shape)
+    values = pixels(10_000_000 // np.prod(shape), shape)
     expected = np.moveaxis(np.moveaxis(values, 1, -1).reshape(len(values), -1, 4), -1, 1)
     np.testing.assert_array_equal(P.reshape((4, -1), mode="channel_last")(values), expected)
+
+
+@pytest.mark.parametrize("width", [224, 216])
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_outputs_large_enough_to_bypass_the_cache(width, dtype):
+    # At 216 the crop's runs are not whole cache lines, and a streaming store would fault.
+    values = pixels(240, (225, 230, 3))
+    result = P.retype(dims="HWC").crop(W=(1, width + 1)).permute("CHW").cast(dtype)(values)
+    assert np.array_equal(result, values[:, :, 1 : width + 1].transpose(0, 3, 1, 2))
+    assert np.array_equal(P.flip(2)(values[:, :224, :width]), values[:, :224, :width, ::-1])
 
 
 def edge_values(dtype):
@@ -121,7 +131,7 @@ def test_the_bounds_check_sees_vector_loads(tmp_path):
         from arrowshape.kernels import compiled, schedule, stage
         byte = np.dtype("uint8")
         flip = stage.Stage(byte, byte, 64, (stage.Loop(64, -1),), 63)
-        shuffle, blocks, tables = schedule.schedule(flip, 1)
+        shuffle, blocks, tables, _ = schedule.schedule(flip, 1)
         kernel = compiled.build(compiled.Recipe(shuffle, byte, byte, ()))
         try:
             kernel(np.zeros(64, byte)[:63], np.zeros(64, byte), *tables, 0, blocks)

@@ -16,6 +16,9 @@ NUMPY_TYPES: dict[pa.DataType, np.dtype[Any]] = {
 """The value types that kernels handle."""
 
 
+ARROW_TYPES = {dtype: value_type for value_type, dtype in NUMPY_TYPES.items()}
+
+
 def numbers(array: pa.Array) -> NDArray[Any]:
     """Give every slot of a numeric array, null or not: a view, unless it holds bits."""
     dtype, data = NUMPY_TYPES[array.type], array.buffers()[1]
@@ -31,7 +34,7 @@ def numbers(array: pa.Array) -> NDArray[Any]:
 def from_numbers(values: NDArray[Any], valid: pa.Buffer | None = None) -> pa.Array:
     """Wrap a flat, contiguous NumPy array, without a copy unless it holds bools."""
     data = pack(values) if values.dtype.kind == "b" else pa.py_buffer(values)
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [valid, data])
+    return pa.Array.from_buffers(ARROW_TYPES[values.dtype], len(values), [valid, data])
 
 
 def allocate(count: int, dtype: np.dtype[Any]) -> NDArray[Any]:

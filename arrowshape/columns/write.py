@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
@@ -66,7 +66,7 @@ class OutputType:
                 lists, len(rows), [rows.validity, offsets], children=[values]
             )
         if self.container != "array":
-            return replace(rows, values=values).to_lists()
+            return Rows(values, rows.size, rows.validity).to_lists()
         for size in reversed(self.spec.shape[1:]):
             values = Rows(values, size).to_lists()
         return Rows(values, self.spec.shape[0], rows.validity).to_lists()

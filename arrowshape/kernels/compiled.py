@@ -45,6 +45,8 @@ class Recipe:
     source_type: np.dtype[Any]
     target_type: np.dtype[Any]
     operators: tuple[Operator, ...]
+    streams: bool = False
+    """Whether stores bypass the cache. They must then fill whole, aligned lines."""
 
 
 _recipes: dict[str, Recipe] = {}
@@ -69,6 +71,7 @@ def build(recipe: Recipe) -> Kernel | None:
     key = hashlib.sha256(repr((recipe, numba.config.BOUNDSCHECK)).encode()).hexdigest()[:24]
     _recipes[key] = recipe
     source_size, target_size = recipe.source_type.itemsize, recipe.target_type.itemsize
+    streams = recipe.streams
 
     def kernel(
         source: Bytes,
@@ -99,12 +102,14 @@ def build(recipe: Recipe) -> Kernel | None:
                 next_constant += start * levels[level, 5]
             for tile in range(len(tiles) if block > first else 0):
                 _prefetch(source, next_read * source_size, source_lines, tile)
-                _prefetch(target, next_write * target_size, target_lines, tile)
+                if not streams:
+                    _prefetch(target, next_write * target_size, target_lines, tile)
                 overflowed |= _move_tile(
                     key, source, target, constants, vectors,
                     read + tiles[tile, 0], write + tiles[tile, 1], constant + tiles[tile, 2],
                 )  # fmt: skip
             read, write, constant = next_read, next_write, next_constant
+        _fence()
         return overflowed
 
     # The name is the cache's file name. Kernels that shared one would share an index, and
@@ -142,6 +147,16 @@ def _prefetch(typing_context: Any, array: Any, origin: Any, lines: Any, tile: An
             builder.call(prefetch, [address, _INT32(0), _INT32(2), _INT32(1)])  # read, L2, data
 
     return types.void(array, origin, lines, tile), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _fence(typing_context: Any) -> Any:
+    """Finish stores that bypass the cache, before another thread reads them."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
+        builder.fence("seq_cst")
+
+    return types.void(), generate
 
 
 @intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
@@ -205,7 +220,11 @@ class _TileWriter:
                 )
                 emit = {"multiply": builder.fmul, "subtract": builder.fsub, "divide": builder.fdiv}
                 result = emit[operator](result, builder.load(operand, align=1))
-            builder.store(result, pointer(target, write, entry, recipe.target_type, lanes), align=1)
+            address = pointer(target, write, entry, recipe.target_type, lanes)
+            written = builder.store(result, address, align=1)
+            if recipe.streams:
+                written.align = lanes * recipe.target_type.itemsize
+                written.set_metadata("nontemporal", builder.module.add_metadata([_INT32(1)]))
         if self.overflowed is None:
             return _BIT(0)
         bits = ir.IntType(self.overflowed.type.count)

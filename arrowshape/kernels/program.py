@@ -13,7 +13,7 @@ from arrowshape.kernels.runner import Runner
 from arrowshape.kernels.stage import Stage
 from arrowshape.kernels.threads import split
 
-_SCRATCH_BYTES = 1 << 20
+_SCRATCH_BYTES = 1 << 22
 
 
 class Program:

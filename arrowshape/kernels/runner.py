@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from arrowshape.errors import TensorError
 from arrowshape.kernels.reference import Reference
-from arrowshape.kernels.schedule import schedule
+from arrowshape.kernels.schedule import LINE_BYTES, schedule
 from arrowshape.kernels.stage import Operator, Stage
 from arrowshape.kernels.threads import split
 from arrowshape.kernels.tiles import Shuffle
@@ -23,6 +23,8 @@ BYTES_PER_THREAD = 1 << 20
 _TINY_BYTES = 1 << 15
 _SMALL_BYTES = 1 << 20
 _COMPILE_AFTER_BYTES = 1 << 24
+_STREAM_BYTES = 1 << 25
+"""An output this large would leave the cache before it is read, so it need not enter."""
 
 _compiling = threading.RLock()
 if hasattr(os, "register_at_fork"):
@@ -51,11 +53,16 @@ class Runner:
         if not self._wants_kernel(source.nbytes):
             return self.reference.run(source, target)
         stage = self.stage
-        shuffle, blocks, tables = self._schedule(len(source) // stage.source_size)
+        shuffle, blocks, tables, can_stream = self._schedule(len(source) // stage.source_size)
         dtypes = stage.source_type, stage.target_type
         if not stage.converts:
             dtypes = (np.dtype(f"u{source.itemsize}"),) * 2
-        kernel = _kernel(shuffle, *dtypes, tuple(each.operator for each in stage.operations))
+        streams = (
+            can_stream and target.nbytes >= _STREAM_BYTES and target.ctypes.data % LINE_BYTES == 0
+        )
+        kernel = _kernel(
+            shuffle, *dtypes, tuple(each.operator for each in stage.operations), streams
+        )
         if kernel is None:
             return self.reference.run(source, target)
         arguments = source.view(np.uint8), target.view(np.uint8), *tables
@@ -76,8 +83,11 @@ def _kernel(
     source_type: np.dtype[Any],
     target_type: np.dtype[Any],
     operators: tuple[Operator, ...],
+    streams: bool,
 ) -> Callable[..., bool] | None:
     with _compiling:
         from arrowshape.kernels import compiled
 
-        return compiled.build(compiled.Recipe(shuffle, source_type, target_type, operators))
+        return compiled.build(
+            compiled.Recipe(shuffle, source_type, target_type, operators, streams)
+        )

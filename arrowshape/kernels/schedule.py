@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from arrowshape.kernels.stage import Loop, Stage, grid, offsets, row_major_strides
 from arrowshape.kernels.tiles import Shuffle, choose_tile, run_length, source_order, target_order
 
-_BLOCK_BYTES = 1 << 14
-_LINE_BYTES = 64
+_BLOCK_BYTES = 1 << 15
+LINE_BYTES = 64
+_PAGE_BYTES = 4096
 _VECTOR_BYTES = 16
 _LONG_LOOP = 1 << 12
 _MOST_TILES = 1 << 16
@@ -43,6 +44,8 @@ class Schedule(NamedTuple):
     shuffle: Shuffle
     blocks: int
     tables: Tables
+    can_stream: bool
+    """Whether stores may bypass the cache, if the target starts on a cache line."""
 
 
 def schedule(stage: Stage, rows: int) -> Schedule:
@@ -89,7 +92,20 @@ def schedule(stage: Stage, rows: int) -> Schedule:
         _lines(reads, loads, tile.shuffle.load_width, stage.source_type.itemsize),
         _lines(writes, stores, len(tile.shuffle.stores[0]), stage.target_type.itemsize),
     )
-    return Schedule(tile.shuffle, int(levels[:, 0].prod()), tables)
+    run = run_length(loops, tile.extents, target_order(loops))
+    runs = stores[:: math.ceil(run / len(tile.shuffle.stores[0]))]
+    moving = levels[levels[:, 0] > 1]
+    origins = np.concatenate([writes, moving[:, 1] * moving[:, 4], moving[:, 2] * moving[:, 4]])
+    streams = _can_stream(*(each * stage.target_type.itemsize for each in (run, runs, origins)))
+    return Schedule(tile.shuffle, int(levels[:, 0].prod()), tables, streams)
+
+
+def _can_stream(run: int, runs: Offsets, origins: Offsets) -> bool:
+    """Judge a tile's runs of stores, and the places where tiles start, all in bytes."""
+    if (np.concatenate([[run], runs, origins]) % LINE_BYTES).any():
+        return False
+    # Single lines that are whole pages apart measured slower streamed than cached.
+    return run > LINE_BYTES or len(np.unique(runs % _PAGE_BYTES)) == len(runs)
 
 
 def _block(stage: Stage, loops: Sequence[Loop], tile: Sequence[int]) -> list[int]:
@@ -145,6 +161,6 @@ def _levels(
 def _lines(tiles: Offsets, vectors: Offsets, width: int, itemsize: int) -> Offsets:
     """List a block's cache lines in address order, in equal shares."""
     touched = grid([tiles, vectors, np.array([0, width - 1])]) * itemsize
-    lines = np.unique(touched // _LINE_BYTES) * _LINE_BYTES
+    lines = np.unique(touched // LINE_BYTES) * LINE_BYTES
     slots = math.ceil(len(lines) / len(tiles)) * len(tiles)
     return lines[np.arange(slots) * len(lines) // slots].reshape(len(tiles), -1)

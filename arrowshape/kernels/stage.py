@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -54,7 +55,7 @@ class Stage:
         if lowest < 0 or highest >= self.source_size:
             raise IndexError(f"a stage reads {lowest}..{highest} of {self.source_size} values")
 
-    @property
+    @cached_property
     def target_size(self) -> int:
         return math.prod(loop.size for loop in self.loops)
 
@@ -72,7 +73,7 @@ class Stage:
             offsets(loop.constant, loop.size if loop.constant else 1) for loop in loops
         )
         tables = [np.array(each.constants, self.target_type) for each in self.operations]
-        return [table[channel] if len(table) > 1 else table for table in tables]
+        return [table[channel] if len(table) > 1 else table.reshape(()) for table in tables]
 
 
 def offsets(walk: Walk, count: int) -> NDArray[np.int64]:

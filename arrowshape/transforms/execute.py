@@ -29,7 +29,7 @@ def run(program: Program, rows: Rows) -> Rows:
     validity = None
     if rows.has_null_elements():
         validity, _ = _filled(program.mover(_BOOL), flat.validity(rows.values))
-    value_type = pa.from_numpy_dtype(program.stages[-1].target_type)
+    value_type = flat.ARROW_TYPES[program.stages[-1].target_type]
     return Rows(
         pa.Array.from_buffers(value_type, len(rows) * size, [validity, data]), size, rows.validity
     )

@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 from arrowshape.buffers.rows import Rows
 from arrowshape.errors import TensorError, shown
 from arrowshape.types import value_types
-from arrowshape.types.encoding import read_tensor_type
 from arrowshape.types.metadata import TENSOR_NAME, dump_metadata
+from arrowshape.types.recognize import spec_of
 from arrowshape.types.spec import TensorSpec
 
 _DAMAGED = "tensor[damaged]"
@@ -43,7 +43,7 @@ class TensorType(pa.ExtensionType):  # type: ignore[misc]
     @property
     def spec(self) -> TensorSpec:
         """The spec that this type carries."""
-        return _spec(self.storage_type, self._metadata)
+        return spec_of(self)
 
     def __arrow_ext_serialize__(self) -> bytes:
         return self._metadata
@@ -108,8 +108,7 @@ class TensorDtype(pl.BaseExtension):
     @property
     def spec(self) -> TensorSpec:
         """The spec that this dtype carries."""
-        storage = value_types.polars_to_arrow(self.ext_storage())  # type: ignore[arg-type]
-        return _spec(storage, (self.ext_metadata() or "").encode(errors="replace"))
+        return spec_of(self)
 
     def __repr__(self) -> str:
         return _describe(self)
@@ -124,11 +123,7 @@ def _metadata(spec: TensorSpec) -> bytes:
     return dump_metadata(spec.shape, spec.dims, spec.channels)
 
 
-@lru_cache(maxsize=256)
-def _spec(storage: pa.DataType, metadata: bytes) -> TensorSpec:
-    return read_tensor_type(storage, metadata).spec()
-
-
+@lru_cache(maxsize=256)  # Polars asks whenever it attaches the dtype.
 def _describe(tensor_type: TensorType | TensorDtype) -> str:
     try:
         return str(tensor_type.spec)

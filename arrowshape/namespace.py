@@ -78,4 +78,6 @@ class SeriesTensor(_Namespace[pl.Series]):
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", "overriding existing custom namespace")  # After a reload.
     pl.api.register_expr_namespace("tensor")(ExprTensor)
-    pl.api.register_series_namespace("tensor")(SeriesTensor)
+# A registered namespace is cached on its Series. That cycle would keep every batch's buffers
+# alive until the garbage collector next ran.
+pl.Series.tensor = property(SeriesTensor)  # type: ignore[attr-defined]

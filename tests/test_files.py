@@ -99,6 +99,15 @@ def test_strings_beside_a_huge_batch_are_written_once(tmp_path):
     assert (tmp_path / "out.arrow").stat().st_size < 1.02 * (tmp_path / "in.arrow").stat().st_size
 
 
+def test_changing_dictionaries_need_a_format_that_holds_them(tmp_path):
+    kinds = pa.chunked_array([pa.array(list(each)).dictionary_encode() for each in ("xyx", "zz")])
+    source = write(pa.table({"t": images(), "kind": kinds}), tmp_path / "in.arrows")
+    with pytest.raises(ash.TensorError, match=r"\.arrows holds any column"):
+        ash.transform_file(source, tmp_path / "out.arrow", FLIP)
+    ash.transform_file(source, tmp_path / "out.arrows", FLIP)
+    assert read(tmp_path / "out.arrows")["kind"].to_pylist() == list("xyxzz")
+
+
 def test_other_tools_types_and_damaged_neighbours(tmp_path):
     ash.transform_file(DATA / "written_by" / "hf_array3d.parquet", tmp_path / "hf.parquet", FLIP)
     assert read(tmp_path / "hf.parquet")["t"].to_pylist() == as_lists(

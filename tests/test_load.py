@@ -2,6 +2,7 @@
 
 import gc
 import multiprocessing
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -73,6 +74,14 @@ def test_ten_thousand_batches_leave_nothing_behind(kernels):
     gc.collect()
     assert pa.total_allocated_bytes() <= allocated
     assert len(gc.get_objects()) < objects + 5000
+
+
+def test_a_series_is_freed_without_the_garbage_collector():
+    series = pl.Series(images())
+    series.tensor.flatten()
+    watcher = weakref.ref(series)
+    del series
+    assert watcher() is None
 
 
 @pytest.mark.parametrize("pipeline", [ash.Pipeline().flatten(), ash.Pipeline().flip(0)], ids=repr)

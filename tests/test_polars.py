@@ -35,6 +35,9 @@ def test_groups_and_windows(frame, engine):
     assert result.schema == groups.collect_schema()
     assert result["a"].to_list() == [as_lists(CHW[::2]), as_lists(CHW[1::2])]
     assert result["first"].to_list() == as_lists(CHW[:2])
+    listed = frame.select(pl.col("a").implode())
+    each = pl.col("a").list.eval(pl.element().tensor.permute("CHW"))
+    assert select(listed, each, engine)["a"].to_list() == [as_lists(CHW)]
     assert select(frame, TO_CHW.over("key"), engine)["a"].to_list() == as_lists(CHW)
 
 

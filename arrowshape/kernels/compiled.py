@@ -23,7 +23,7 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from arrowshape.kernels.schedule import Offsets
+from arrowshape.kernels.schedule import LINE_BYTES, Offsets
 from arrowshape.kernels.stage import Operator, can_overflow, fitting_range
 from arrowshape.kernels.tiles import DIRECT_SHUFFLE_SOURCES, Shuffle
 
@@ -223,7 +223,7 @@ class _TileWriter:
             address = pointer(target, write, entry, recipe.target_type, lanes)
             written = builder.store(result, address, align=1)
             if recipe.streams:
-                written.align = lanes * recipe.target_type.itemsize
+                written.align = min(lanes * recipe.target_type.itemsize, LINE_BYTES)
                 written.set_metadata("nontemporal", builder.module.add_metadata([_INT32(1)]))
         if self.overflowed is None:
             return _BIT(0)

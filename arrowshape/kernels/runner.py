@@ -21,7 +21,7 @@ from arrowshape.kernels.tiles import Shuffle
 BYTES_PER_THREAD = 1 << 20
 
 _TINY_BYTES = 1 << 15
-_SMALL_BYTES = 1 << 20
+_SMALL_BYTES = 1 << 18
 _COMPILE_AFTER_BYTES = 1 << 24
 _STREAM_BYTES = 1 << 25
 """An output this large would leave the cache before it is read, so it need not enter."""

@@ -107,8 +107,8 @@ def fit_column(model: Model, port: Port, column: TensorSpec) -> tuple[Feed, Tens
     batched, pattern = readings[0]
     if None in pattern:
         raise TensorError(
-            f"{column} does not settle the open sizes of the model's input {port}. Give it the "
-            "model's axes first, with retype or permute."
+            f"{column} does not settle the open sizes of the model's input {port} in just one "
+            "way. Put it in the model's order with retype or permute, then end with to_array()."
         )
     # Channels may yet be dropped by label; if not, conform says what is wrong.
     feed = _fixed(model, port)
@@ -163,7 +163,9 @@ def _open_sizes(
     elif set(fixed) == {1} and len(pattern) - len(fixed) == len(long_sizes(shape)):
         remaining = iter(long_sizes(shape))
         candidates.append(tuple(size or next(remaining) for size in pattern))
-    return next((each for each in candidates if fits(each, pattern)), None)
+    fitting = list(dict.fromkeys(each for each in candidates if fits(each, pattern)))
+    # With no size fixed, the model says nothing of its layout, and the column's stands.
+    return fitting[0] if len(fitting) == 1 or (fitting and not fixed) else None
 
 
 def _dims(port: Port, batched: bool) -> list[str] | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import threading
 from dataclasses import dataclass, field
@@ -34,6 +35,8 @@ class ModelSource:
 
     @classmethod
     def of(cls, model: Any) -> ModelSource:
+        if type(model).__name__ == "ModelProto":  # These are edited in place.
+            return cls((hashlib.sha256(model.SerializeToString()).digest(),), model)
         if not isinstance(model, str | os.PathLike):
             return cls((id(model),), model)
         path = Path(model).expanduser().absolute()

@@ -90,6 +90,21 @@ def test_a_wrong_layout_fails_when_the_query_is_planned(path):
             pl.LazyFrame(schema={"t": spec.to_polars()}).select(scores).collect_schema()
 
 
+def test_a_height_that_could_be_the_channels_is_not_guessed_at(path):
+    model, values = negation(path, ["N", 3, "h", "w"]), pixels(shape=(3, 5, 3))
+    with pytest.raises(ash.TensorError, match="to_array"):
+        ash.predict(images(values), model)
+    scores = ash.predict(ash.Pipeline().permute("CHW").to_array()(images(values)), model)
+    np.testing.assert_array_equal(ash.to_numpy(scores), -1.0 * values.transpose(0, 3, 1, 2))
+
+
+def test_a_proto_that_is_edited_is_read_again(path):
+    model = onnx.load(negation(path, ["N", 3, 4, 6], NCHW))
+    assert ash.model_input(model).channels is None
+    helper.set_model_props(model, BGR)
+    assert ash.model_input(model).channels == ("B", "G", "R")
+
+
 def test_several_inputs_and_outputs_go_by_name(path):
     nodes = [
         helper.make_node("Neg", ["a"], ["minus"]),

@@ -95,7 +95,8 @@ def _by_sizes(spec: TensorSpec, target: TensorSpec) -> list[int]:
         fix += "." if target.dims else ", and the target's axes with dims=... if they differ."
     else:
         fix = (
-            "Name the target's axes, with dims=... in TensorSpec or model_input, or permute first."
+            "Name the target's axes, with dims=... in TensorSpec or model_input; or permute the "
+            "column yourself, and drop its names with to_array()."
         )
     count = "more than one way" if fitting else "no certain way"
     raise TensorError(

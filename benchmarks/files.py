@@ -30,8 +30,8 @@ BLOCK = random_rows("uint8", IMAGE, 3_800_000)
 def make(path: Path, nbytes: int) -> None:
     block = pa.record_batch({"t": image_frame(BLOCK)["t"].to_arrow()})
     blocks = [block] * (nbytes // BLOCK.nbytes)
-    if path.suffix == ".arrow":  # One batch, the worst case for memory.
-        blocks = [pa.concat_batches(blocks)]
+    if path.suffix == ".arrow":  # Batches of up to 1.5 GB, the worst case for memory.
+        blocks = [pa.concat_batches(blocks[at : at + 400]) for at in range(0, len(blocks), 400)]
     with path.open("wb") as file:
         sinks.write(file, SUFFIXES[path.suffix], block.schema, blocks, {})
 
@@ -68,9 +68,9 @@ def check(path: str, rows: int) -> None:
     assert done == rows
 
 
-def main() -> None:
+def main(suffixes: tuple[str, ...] = ("parquet", "arrow")) -> None:
     header("Format", "Input", "Peak memory", "Rate", "Over a copy", "Peak of the Polars query")
-    for suffix in ("parquet", "arrow"):
+    for suffix in suffixes:
         for nbytes in (300_000_000, 3_000_000_000):
             with tempfile.TemporaryDirectory() as folder:
                 paths = f"{folder}/in.{suffix}", f"{folder}/out.{suffix}"

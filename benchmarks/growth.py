@@ -1,15 +1,16 @@
 """Time and memory as the data grows, and over many batches."""
 
+import statistics
 from functools import partial
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from benchmarks.measure import (
     IMAGE,
     INPUT_BYTES,
     TO_MODEL,
-    against_floor,
     header,
     image_frame,
     in_new_process,
@@ -18,6 +19,7 @@ from benchmarks.measure import (
     random_rows,
     ratio,
     row,
+    seconds,
     to_model_by_hand,
 )
 
@@ -35,12 +37,11 @@ def at_size(nbytes: int) -> tuple[float, float, float, float]:
     assert np.array_equal(result[::97], to_model_by_hand(pixels[::97]))
     del result
     work = partial(frame.select, EXPR)
-    return (
-        race({"ours": work})["ours"],
-        against_floor({"ours": work}, pixels.nbytes + output)["ours"],
-        extra,
-        output / 1e6,
-    )
+    fresh = []
+    for _ in range(7):
+        pa.default_memory_pool().release_unused()
+        fresh.append(seconds(work))
+    return statistics.median(fresh), race({"ours": work})["ours"], extra, output / 1e6
 
 
 def over_batches() -> list[float]:
@@ -54,16 +55,15 @@ def over_batches() -> list[float]:
 
 def main() -> None:
     header(
-        "Input, to model input", "Time", "Over the floor", "Extra memory at peak", "Over the output"
+        "Input, to model input",
+        "Into fresh memory",
+        "Called again",
+        "Extra memory at peak",
+        "Over the output",
     )
     for nbytes in (INPUT_BYTES, 10 * INPUT_BYTES):
-        time, over_floor, extra, output = in_new_process(at_size, nbytes)
-        row(
-            f"{nbytes // 10**6:,} MB",
-            f"{time * 1e3:.0f} ms",
-            ratio(over_floor),
-            f"{extra:,.0f} MB",
-            ratio(extra / output),
-        )
+        *times, extra, output = in_new_process(at_size, nbytes)
+        spelled = [f"{each * 1e3:.0f} ms" for each in times]
+        row(f"{nbytes // 10**6:,} MB", *spelled, f"{extra:,.0f} MB", ratio(extra / output))
     early, late = in_new_process(over_batches)
     print(f"\nPeak memory is {early:.0f} MB after 1,000 batches, and {late:.0f} MB after 10,000.")

@@ -16,7 +16,10 @@ from arrowshape.kernels.tiles import Shuffle, choose_tile, run_length, source_or
 _BLOCK_BYTES = 1 << 15
 LINE_BYTES = 64
 _PAGE_BYTES = 4096
-_VECTOR_BYTES = 16
+_LANES = {1: 16, 2: 8, 4: 8, 8: 4}
+"""Values in a vector, by their size. Small ones keep to 16 bytes, where shuffles are cheap."""
+_WRITE_BIAS = {1: 1, 2: 2, 4: 4, 8: 4}
+"""How much longer a block's runs are in the target than in the source, as measured best."""
 _LONG_LOOP = 1 << 12
 _MOST_TILES = 1 << 16
 
@@ -55,8 +58,7 @@ def schedule(stage: Stage, rows: int) -> Schedule:
     outermost = loops[0]
     if isinstance(outermost.source, int):
         outermost = replace(outermost, size=min(outermost.size, _LONG_LOOP))
-    lanes = max(4, _VECTOR_BYTES // stage.source_type.itemsize)
-    tile = choose_tile((outermost, *loops[1:]), lanes)
+    tile = choose_tile((outermost, *loops[1:]), _LANES[stage.source_type.itemsize])
     block = _block(stage, loops, tile.extents)
 
     # Constants are repeated across the tile, so that a store finds its own side by side.
@@ -111,10 +113,10 @@ def _can_stream(run: int, runs: Offsets, origins: Offsets) -> bool:
 def _block(stage: Stage, loops: Sequence[Loop], tile: Sequence[int]) -> list[int]:
     """Grow the tile, always on the side whose runs are shorter, until it fills the budget."""
     sides = [
-        (target_order(loops), stage.target_type.itemsize),
+        (target_order(loops), stage.target_type.itemsize / _WRITE_BIAS[stage.target_type.itemsize]),
         (source_order(loops), stage.source_type.itemsize),
     ]
-    budget = _BLOCK_BYTES // max(itemsize for _, itemsize in sides)
+    budget = _BLOCK_BYTES // max(stage.source_type.itemsize, stage.target_type.itemsize)
     block = list(tile)
     while math.prod(block) < budget:
         order, _ = min(sides, key=lambda side: run_length(loops, block, side[0]) * side[1])

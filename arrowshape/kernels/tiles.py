@@ -70,7 +70,8 @@ def choose_tile(loops: tuple[Loop, ...], lanes: int) -> Tile:
     sides = (_runs(loops, order(loops), lanes) for order in (target_order, source_order))
     boxes = {tuple(map(max, writes, reads)) for writes, reads in product(*sides)}
     fitting = sorted(box for box in boxes if math.prod(box) <= _MOST_VECTORS * lanes)
-    return min((_tile(loops, box, lanes) for box in fitting), key=lambda tile: _cost(loops, tile))
+    tiles = (_tile(loops, box, width) for box in fitting for width in (lanes, lanes // 2))
+    return min(tiles, key=lambda tile: _cost(loops, tile))
 
 
 def _pitch(loop: Loop) -> float:
@@ -134,7 +135,8 @@ def _cost(loops: Sequence[Loop], tile: Tile) -> float:
         shuffles = sum(2 * count - 1 for count in sources)
     else:
         # Rounds over a power of two are single unpack instructions; others need masks.
-        regular = all(extent.bit_count() == 1 for extent in tile.extents)
+        values = math.prod(tile.extents)
+        regular = values.bit_count() == 1 and values == shuffle.loads * shuffle.load_width
         shuffles = vectors * (max(sources) - 1).bit_length() * (1 if regular else 3)
     spills = 2 * max(0, vectors - _REGISTERS)
     per_tile = 2 * (shuffle.loads + len(shuffle.stores)) + shuffles + spills + _LOOP_OVERHEAD

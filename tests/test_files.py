@@ -72,6 +72,12 @@ def read_schema(path):
     return pq.read_schema(path) if path.suffix == ".parquet" else read(path).schema
 
 
+def test_metadata_that_is_only_in_a_parquet_footer_passes_through(tmp_path):
+    pl.DataFrame({"t": images()}).write_parquet(tmp_path / "in.parquet", metadata={"run": "7"})
+    ash.transform_file(tmp_path / "in.parquet", tmp_path / "out.parquet", FLIP)
+    assert pl.read_parquet_metadata(tmp_path / "out.parquet")["run"] == "7"
+
+
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_npy_is_the_one_named_column(tmp_path, order):
     np.save(tmp_path / "in.npy", np.asarray(pixels(), order=order))

@@ -74,6 +74,8 @@ class Shard:
         receipt = self._receipt()
         with open_source(self.source, next(iter(self.pipelines))) as source:
             jobs, format = self._jobs(source), self._format(source)
+            with reading():
+                notes = {**source.notes(), _RECEIPT: receipt}
             batches = _transformed(source, jobs, progress)
             try:
                 with sinks.atomically(self.target, overwrite=self.overwrite) as file:
@@ -82,7 +84,7 @@ class Shard:
                         format,
                         jobs[-1].schema,
                         batches,
-                        {_RECEIPT: receipt},
+                        notes,
                         source.compression,
                     )
             except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:

@@ -84,7 +84,9 @@ class _Parquet(Source):
         return int(max(chunk.num_values * width, chunk.total_uncompressed_size))
 
     def notes(self) -> Mapping[bytes, bytes]:
-        return dict(self._metadata.metadata or {})
+        elsewhere = {b"ARROW:schema", *(self.schema.metadata or ())}
+        footer = self._metadata.metadata or {}
+        return {key: value for key, value in footer.items() if key not in elsewhere}
 
 
 class _Mapped(Source):

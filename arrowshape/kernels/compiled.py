@@ -26,6 +26,7 @@ from numpy.typing import NDArray
 from arrowshape.kernels.schedule import LINE_BYTES, Offsets
 from arrowshape.kernels.stage import Operator, can_overflow, fitting_range
 from arrowshape.kernels.tiles import DIRECT_SHUFFLE_SOURCES, Shuffle
+from arrowshape.version import __version__
 
 Bytes = NDArray[np.uint8]
 Kernel = Callable[..., bool]
@@ -68,7 +69,8 @@ def build(recipe: Recipe) -> Kernel | None:
     needs_float16 = _HALF in (recipe.source_type, recipe.target_type)
     if numba.config.DISABLE_JIT or (needs_float16 and not _converts_float16()):
         return None
-    key = hashlib.sha256(repr((recipe, numba.config.BOUNDSCHECK)).encode()).hexdigest()[:24]
+    identity = repr((recipe, __version__, numba.config.BOUNDSCHECK))
+    key = hashlib.sha256(identity.encode()).hexdigest()[:24]
     _recipes[key] = recipe
     source_size, target_size = recipe.source_type.itemsize, recipe.target_type.itemsize
     streams = recipe.streams

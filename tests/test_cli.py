@@ -13,6 +13,7 @@ from PIL import Image
 
 import arrowshape as ash
 from arrowshape.cli import main
+from arrowshape.cli.arguments import parse_shape
 from tests.helpers import DATA, as_lists, clean_environment, images, pixels, with_extension
 
 
@@ -83,6 +84,13 @@ def test_a_saved_pipeline_brings_shards_into_line(run, tmp_path):
     assert pl.read_parquet("out")["t"].to_list() == as_lists(pixels()) * 2 + as_lists(
         pixels()[..., ::-1]
     )
+
+
+@pytest.mark.parametrize(
+    "text", ["8x9", "8 X 9", "(8, 9)", "[8,9]", "8\N{MULTIPLICATION SIGN}9", "8x9\x1f"]
+)
+def test_shapes_as_people_type_them(text):
+    assert parse_shape(text) == [8, 9]
 
 
 def test_show_draws_what_preview_draws(run):

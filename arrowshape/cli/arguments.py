@@ -146,8 +146,9 @@ def pipeline_from(arguments: argparse.Namespace) -> Pipeline | None:
 
 def parse_shape(text: str) -> list[int]:
     """Read 28x28, or the same as Python prints it."""
-    sizes = re.split("[xX,\N{MULTIPLICATION SIGN}]", text.strip("()[] ").removesuffix(","))
-    if not all(_INTEGER.fullmatch(size.strip()) for size in sizes):
+    parts = re.split("[xX,\N{MULTIPLICATION SIGN}]", text.strip("()[] ").removesuffix(","))
+    sizes = [part.strip() for part in parts]
+    if not all(map(_INTEGER.fullmatch, sizes)):
         raise TensorError(f"--retype takes sizes joined by x, as in 28x28, not {shown(text)}.")
     return [int(size) for size in sizes]
 

@@ -98,7 +98,8 @@ def schedule(stage: Stage, rows: int) -> Schedule:
     runs = stores[:: math.ceil(run / len(tile.shuffle.stores[0]))]
     moving = levels[levels[:, 0] > 1]
     origins = np.concatenate([writes, moving[:, 1] * moving[:, 4], moving[:, 2] * moving[:, 4]])
-    streams = _can_stream(*(each * stage.target_type.itemsize for each in (run, runs, origins)))
+    itemsize = stage.target_type.itemsize
+    streams = _can_stream(run * itemsize, runs * itemsize, origins * itemsize)
     return Schedule(tile.shuffle, int(levels[:, 0].prod()), tables, streams)
 
 

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import numpy as np
 import psutil
@@ -129,6 +130,15 @@ def backfill(cluster, source, target, flags):
     )
 
 
+def kill_a_busy_worker():
+    # The cluster's processes are this test's own descendants.
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            if "_run_shard" in " ".join(process.cmdline()):
+                return process.kill()
+    return pytest.fail("no worker was writing a shard")
+
+
 def test_the_backfill_joins_a_cluster_and_outlives_a_worker(cluster, tmp_path):
     source, target = tmp_path / "in", tmp_path / "out"
     source.mkdir()
@@ -138,13 +148,7 @@ def test_the_backfill_joins_a_cluster_and_outlives_a_worker(cluster, tmp_path):
     job = backfill(cluster, source, target, ["--permute", "CHW"])
     while job.poll() is None and not list(target.glob(".*.tmp")):
         time.sleep(0.01)
-    # The cluster's processes are this test's own descendants.
-    busy = [
-        each
-        for each in psutil.Process().children(recursive=True)
-        if "_run_shard" in " ".join(each.cmdline())
-    ]
-    busy[0].kill()
+    kill_a_busy_worker()
     errors = job.communicate(timeout=300)[1]
     assert job.returncode == 0, errors
 

@@ -17,6 +17,7 @@ from arrowshape.buffers.rows import Rows
 from arrowshape.errors import TensorError, shown
 from arrowshape.types.encoding import Encoding
 from arrowshape.types.spec import shape_text
+from arrowshape.types.value_types import WITHOUT_VIEWS
 
 _SPARSE, _DENSE = 0, 1
 
@@ -144,11 +145,8 @@ def _spark_vectors(structs: pa.StructArray, shape: tuple[int, ...]) -> Rows:
 
 def _without_views(rows: Rows) -> Rows:
     """Polars exports strings and bytes as views, on which few of pyarrow's functions work."""
-    if pa.types.is_string_view(rows.values.type):
-        return replace(rows, values=rows.values.cast(pa.large_string()))
-    if pa.types.is_binary_view(rows.values.type):
-        return replace(rows, values=rows.values.cast(pa.large_binary()))
-    return rows
+    plain = WITHOUT_VIEWS.get(rows.values.type)
+    return rows if plain is None else replace(rows, values=rows.values.cast(plain))
 
 
 def _fields(structs: pa.StructArray) -> dict[str, pa.Array]:

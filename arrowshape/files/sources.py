@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 from arrowshape.columns.ndarray import from_numpy
 from arrowshape.errors import TensorError, prefixed
+from arrowshape.types.value_types import WITHOUT_VIEWS
 
 Format = Literal["parquet", "ipc file", "ipc stream", "npy"]
 
@@ -245,9 +246,8 @@ def _batch_rows(nbytes: int, rows: int, output_row_bytes: int) -> int:
 
 def _compact(batch: pa.RecordBatch) -> pa.RecordBatch:
     """A slice of string views keeps all the strings, and would write them with every batch."""
-    plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
     columns = [
-        column.cast(plain[column.type]).cast(column.type)
+        column.cast(WITHOUT_VIEWS[column.type]).cast(column.type)
         if isinstance(column, pa.StringViewArray | pa.BinaryViewArray)
         else column
         for column in batch.columns

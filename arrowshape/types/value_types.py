@@ -24,7 +24,8 @@ _SHORT_NAMES = {
 _BY_NAME = {name: each for names in (_LONG_NAMES, _SHORT_NAMES) for each, name in names.items()}
 # Arrow and NumPy give these names different widths.
 _AMBIGUOUS_NAMES = frozenset({"float", "i1", "i2", "i4", "u1", "u2", "u4", "f2", "f4", "f8"})
-_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+"""The type that holds the same values as each view type, end to end."""
 
 
 def parse(value: Any, what: str = "value_type") -> pa.DataType:
@@ -41,7 +42,7 @@ def parse(value: Any, what: str = "value_type") -> pa.DataType:
             f"A tensor holds numbers, bools or other flat values, not {value_type}. "
             "Cast the values to such a type."
         )
-    return _VIEWS.get(value_type, value_type)
+    return WITHOUT_VIEWS.get(value_type, value_type)
 
 
 def long_name(value_type: pa.DataType) -> str:

@@ -95,15 +95,20 @@ def fit_shape(model: Model, port: Port, shape: tuple[int, ...]) -> Feed:
 
 def fit_column(model: Model, port: Port, column: TensorSpec) -> tuple[Feed, TensorSpec]:
     """Settle what the model leaves open from a column, and give the spec to conform it to."""
+    feed = _feed_for(model, port, column)
+    spec = feed.spec
+    return feed, replace(spec, dims=tuple(_renamed(spec.dims, column))) if spec.dims else spec
+
+
+def _feed_for(model: Model, port: Port, column: TensorSpec) -> Feed:
     readings = _readings(model, port, len(column.shape))
     for batched, pattern in readings:
         if None not in pattern:
             feed = Feed(port, batched, tuple(size or 1 for size in pattern))
             if feed.spec.size == column.size:
-                return feed, _with_names_of(column, feed.spec)
+                return feed
         elif shape := _open_sizes(port, batched, pattern, column):
-            feed = Feed(port, batched, shape)
-            return feed, _with_names_of(column, feed.spec)
+            return Feed(port, batched, shape)
     batched, pattern = readings[0]
     if None in pattern:
         raise TensorError(
@@ -111,8 +116,7 @@ def fit_column(model: Model, port: Port, column: TensorSpec) -> tuple[Feed, Tens
             "way. Put it in the model's order with retype or permute, then end with to_array()."
         )
     # Channels may yet be dropped by label; if not, conform says what is wrong.
-    feed = _fixed(model, port)
-    return feed, _with_names_of(column, feed.spec)
+    return _fixed(model, port)
 
 
 def _readings(model: Model, port: Port, rank: int) -> list[tuple[bool, Pattern]]:
@@ -203,7 +207,3 @@ def _renamed(dims: Sequence[str], column: TensorSpec) -> Sequence[str]:
     if len(theirs) != len(ours) or {*map(name_key, theirs)} == {*map(name_key, ours)}:
         return dims
     return [name if name == "C" else theirs[ours.index(name)] for name in dims]
-
-
-def _with_names_of(column: TensorSpec, spec: TensorSpec) -> TensorSpec:
-    return replace(spec, dims=tuple(_renamed(spec.dims, column))) if spec.dims else spec

@@ -5,6 +5,9 @@ Nothing here is regenerated. A change may add to it, and may not alter what stan
 
 import inspect
 import json
+import os
+import pickle
+import shutil
 
 import numpy as np
 import polars as pl
@@ -50,6 +53,31 @@ def test_a_pipeline_of_every_step_in_format_1_opens():
     assert pipeline(pq.read_table(FORMAT_1 / "pyarrow.parquet")["plain"]).to_pylist() == as_lists(
         expected, [1]
     )
+
+
+def test_a_pickled_pipeline_opens():
+    pipeline = pickle.loads((FORMAT_1 / "pipeline.pickle").read_bytes())
+    assert pipeline == ash.Pipeline.from_json((FORMAT_1 / "pipeline.json").read_text())
+
+
+def test_pickled_columns_open():
+    columns = pickle.loads((FORMAT_1 / "columns.pickle").read_bytes())
+    assert {ash.spec_of(each) for each in columns.values()} == {SPECS["image"]}
+    assert columns["array"].to_pylist() == columns["chunked"].to_pylist() == as_lists(VALUES, [1])
+    assert columns["series"].to_list() == as_lists(VALUES, [1])
+
+
+def test_a_half_finished_folder_job_resumes(tmp_path):
+    shutil.copytree(FORMAT_1 / "half_finished", tmp_path, dirs_exist_ok=True)
+    source, target = tmp_path / "source", tmp_path / "target"
+    for file in source.iterdir():
+        os.utime(file, (1_700_000_000,) * 2)  # As when the receipts were written.
+    before = {file: file.stat().st_ino for file in target.iterdir()}
+    job = {"image": ash.Pipeline().center_crop(W=2).permute("CHW").retype(dims="CHW")}
+    ash.transform_file(source, target, job)
+    assert {file: file.stat().st_ino for file in before} == before
+    expected = as_lists(VALUES[:, :, 1:3].transpose(0, 3, 1, 2), [1])
+    assert pq.read_table(target / "d.parquet")["image"].to_pylist() == expected
 
 
 VERBS = """

@@ -1,13 +1,15 @@
-"""Each parser gives a result or a `TensorError`. Set HYPOTHESIS_PROFILE=long for a long run."""
+"""Only parsing and planning may refuse. Set HYPOTHESIS_PROFILE=long for a long run."""
 
 import json
 import sys
-from contextlib import suppress
+from functools import partial
+from itertools import zip_longest
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import arrowshape as ash
@@ -15,6 +17,7 @@ from arrowshape.cli.arguments import parse_order, parse_shape
 from arrowshape.transforms.saved import STEPS
 from arrowshape.types.foreign import READERS
 from tests.helpers import HWC, fixed_lists, images, pixels, run_python, with_extension
+from tests.reference import Misfit, follow
 
 WORDS = st.sampled_from(
     [
@@ -81,7 +84,7 @@ VALID_METADATA = [
 STORAGES = [
     fixed_lists(pixels(2)),
     pa.array(pixels(2).tolist()),
-    pa.array([{"data": list(range(72)), "shape": [4, 6, 3]}]),
+    pa.array([{"data": pixels(1).ravel().tolist(), "shape": [4, 6, 3]}]),
     pa.array([1, 2]),
 ]
 
@@ -111,12 +114,31 @@ def as_text(draw, documents):
     return text[:cut] + draw(st.text(max_size=3)) + text[cut + draw(st.integers(0, 3)) :]
 
 
-def check_result(pipeline, table):
-    """Whatever is accepted must run, to the type that was planned."""
-    planned = pipeline.output_spec(table.schema.field("t"))
-    result = pipeline.then(ash.Pipeline().retype(planned.shape)).transform(table, "t")["t"]
+def accepted(attempt):
+    """Give what parsing or planning makes, or `None` if it refuses. Never wrap a run in this."""
+    try:
+        return attempt()
+    except ash.TensorError:
+        return None
+
+
+def check_run(pipeline, values=None, spec=HWC):
+    """A plan that was accepted runs, and gives NumPy's values in the type that was planned."""
+    values = pixels() if values is None else values
+    planned = pipeline and accepted(lambda: pipeline.output_spec(spec))
+    if planned is None:
+        return
+    column = ash.from_numpy(values, dims=spec.dims, channels=spec.channels)
+    try:
+        expected = follow(pipeline, values, spec)
+    except Misfit:
+        with pytest.raises(ash.TensorError, match="Cannot cast"):
+            pipeline(column)
+        return
+    result = pipeline.then(ash.Pipeline().retype(planned.shape))(column)
     result.validate(full=True)
-    assert (ash.spec_of(result), len(result)) == (planned, len(table))
+    assert ash.spec_of(result) == planned
+    np.testing.assert_array_equal(ash.to_numpy(result), expected, strict=True)
 
 
 STEP = st.sampled_from(sorted(STEPS)).map(
@@ -132,19 +154,14 @@ STEP = st.sampled_from(sorted(STEPS)).map(
     )
 )
 def test_pipeline_json(text):
-    with suppress(ash.TensorError):
-        pipeline = ash.Pipeline.from_json(text)
-        assert ash.Pipeline.from_json(pipeline.to_json()) == pipeline
-        check_result(pipeline, pa.table({"t": images()}))
+    pipeline = accepted(lambda: ash.Pipeline.from_json(text))
+    assert pipeline is None or ash.Pipeline.from_json(pipeline.to_json()) == pipeline
+    check_run(pipeline)
 
 
 @given(STEP.flatmap(mutated))
 def test_one_step(step):
-    with suppress(ash.TensorError):
-        check_result(
-            ash.Pipeline.from_json(json.dumps({"version": 1, "steps": [step]})),
-            pa.table({"t": images()}),
-        )
+    check_run(accepted(lambda: ash.Pipeline.from_json(json.dumps({"version": 1, "steps": [step]}))))
 
 
 @given(
@@ -157,10 +174,21 @@ def test_type_metadata(name, storage, metadata):
     series = pl.Series(storage)
     series = series.ext.to(pl.Extension(name, series.dtype, metadata))
     assert str(series)
-    with suppress(ash.TensorError):
-        assert len(series.tensor.retype((4, 6, 3))) == len(storage)
-    with suppress(ash.TensorError):
-        check_result(ash.Pipeline().flip(0), with_extension(storage, name, metadata))
+    table, stored = with_extension(storage, name, metadata), pixels(len(storage)).ravel()
+    for pipeline in (ash.Pipeline().retype((4, 6, 3)), ash.Pipeline().flip(0)):
+        planned = accepted(partial(pipeline.output_spec, table.schema.field("t")))
+        if planned is None:
+            continue
+        # Lists and structs promise no sizes, so only their rows can show a shape to be wrong.
+        misdeclared = not pa.types.is_fixed_size_list(storage.type) and not all(
+            size in (None, actual) for size, actual in zip_longest(planned.shape, (4, 6, 3))
+        )
+        run = partial(pipeline.transform, table, "t")
+        result = accepted(run) if misdeclared or "permutation" in metadata else run()
+        if result is not None:
+            values = np.concatenate([ash.to_numpy(result["t"]).ravel()])
+            np.testing.assert_array_equal(np.sort(values), np.sort(stored))
+            assert len(pipeline(series)) == len(storage)
 
 
 @given(st.sampled_from(STORAGES), st.binary(max_size=40))
@@ -176,19 +204,17 @@ def test_the_deserialiser_takes_any_bytes(storage, metadata):
     PATTERNS,
     st.dictionaries(st.sampled_from("hwcp"), st.integers(1, 4), max_size=2),
 )
+@example("(h p) w c", "c p h w", {"p": 2})
 def test_rearrange_patterns(left, right, sizes):
-    with suppress(ash.TensorError):
-        check_result(
-            ash.Pipeline().rearrange(f"{left} -> {right}", **sizes), pa.table({"t": images()})
-        )
+    check_run(accepted(lambda: ash.Pipeline().rearrange(f"{left} -> {right}", **sizes)))
 
 
 @given(st.text("0123468-x, ()²٣CHW", max_size=9) | st.text(max_size=5))
+@example("8x9")
+@example("2,0,1")
 def test_command_line_shapes_and_orders(text):
-    with suppress(ash.TensorError):
-        assert ash.Pipeline().retype(parse_shape(text)).output_spec(HWC).size == 72
-    with suppress(ash.TensorError):
-        assert ash.Pipeline().permute(parse_order(text)).output_spec(HWC).size == 72
+    check_run(accepted(lambda: ash.Pipeline().retype(parse_shape(text))))
+    check_run(accepted(lambda: ash.Pipeline().permute(parse_order(text))))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limit on address space")

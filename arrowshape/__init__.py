@@ -2,13 +2,13 @@
 
 from arrowshape import dialects, namespace, ray  # noqa: F401
 from arrowshape.columns.ndarray import from_numpy, to_numpy
+from arrowshape.columns.recognize import spec_of
 from arrowshape.errors import TensorError
 from arrowshape.files.backfill import transform_file
 from arrowshape.models.inputs import model_input
 from arrowshape.models.scoring import predict
 from arrowshape.transforms.pipeline import Pipeline
 from arrowshape.types.extensions import TensorDtype, TensorType
-from arrowshape.types.recognize import spec_of
 from arrowshape.types.spec import TensorSpec
 from arrowshape.version import __version__ as __version__
 

@@ -12,8 +12,8 @@ from arrowshape.columns.ndarray import to_numpy
 from arrowshape.errors import import_extra
 from arrowshape.models.scoring import predict
 from arrowshape.preview import DEFAULT_ROWS, contact_sheet
+from arrowshape.steps.base import Step
 from arrowshape.transforms.pipeline import pipeline_of
-from arrowshape.transforms.steps.base import Step
 from arrowshape.transforms.verbs import Result, Verbs
 
 

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from arrowshape import parsing
 from arrowshape.buffers import flat
 from arrowshape.columns.chunks import Column, chunks_of
-from arrowshape.columns.read import read
+from arrowshape.columns.recognize import encoding_of
 from arrowshape.errors import TensorError, import_extra, shown
+from arrowshape.steps.shapes import long_axes
+from arrowshape.storage.lists import read
 from arrowshape.transforms.pipeline import Pipeline
-from arrowshape.transforms.steps.shapes import long_axes
-from arrowshape.types.recognize import encoding_of
 from arrowshape.types.spec import TensorSpec, name_key
 
 DEFAULT_ROWS = 16

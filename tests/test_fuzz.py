@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 
 import arrowshape as ash
 from arrowshape.cli.arguments import parse_order, parse_shape
+from arrowshape.columns.foreign import READERS
 from arrowshape.transforms.saved import STEPS
-from arrowshape.types.foreign import READERS
-from tests.helpers import HWC, fixed_lists, images, pixels, run_python, with_extension
+from tests.helpers import HWC, fixed_lists, pixels, run_python, with_extension
 from tests.reference import Misfit, follow
 
 WORDS = st.sampled_from(

@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from arrowshape import parsing
 from arrowshape.buffers.rows import Rows
-from arrowshape.columns.read import read
+from arrowshape.columns.recognize import EXTENSION_KEYS, encoding_of
 from arrowshape.columns.write import OutputType
 from arrowshape.errors import TensorError, choices, prefixed, shown
+from arrowshape.storage.lists import read
 from arrowshape.types.encoding import Encoding
-from arrowshape.types.recognize import EXTENSION_KEYS, encoding_of
 
 Column: TypeAlias = pl.Series | pa.Array | pa.ChunkedArray
 Table: TypeAlias = pa.Table | pa.RecordBatch | pa.RecordBatchReader

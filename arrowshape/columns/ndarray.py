@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from arrowshape.buffers import flat
 from arrowshape.buffers.rows import Rows
 from arrowshape.columns.chunks import Column, Job, chunks_of
-from arrowshape.columns.read import read
+from arrowshape.columns.recognize import encoding_of
 from arrowshape.columns.write import OutputType
 from arrowshape.errors import TensorError
-from arrowshape.types.recognize import encoding_of
+from arrowshape.storage.lists import read
 
 
 def from_numpy(

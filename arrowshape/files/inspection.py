@@ -9,12 +9,12 @@ from typing import Any
 import pyarrow as pa
 
 from arrowshape.buffers.flat import NUMPY_TYPES
+from arrowshape.columns.recognize import encoding_of, extension_name, is_tensor_extension
 from arrowshape.errors import TensorError
 from arrowshape.files.sources import data_files, open_source, reading
 from arrowshape.models.inputs import model_input
 from arrowshape.models.loading import ModelSource, format_of_path
 from arrowshape.types import value_types
-from arrowshape.types.recognize import encoding_of, extension_name, is_tensor_extension
 from arrowshape.types.spec import TensorSpec
 
 Report = dict[str, Any]

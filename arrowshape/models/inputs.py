@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from arrowshape.errors import TensorError, shown
-from arrowshape.models.base import Model, Port, choose
 from arrowshape.models.loading import ModelSource
-from arrowshape.transforms.steps.shapes import long_sizes
+from arrowshape.models.ports import Model, Port, choose
+from arrowshape.steps.shapes import long_sizes
 from arrowshape.types.encoding import fits
 from arrowshape.types.spec import TensorSpec, checked_shape, name_key, shape_text
 

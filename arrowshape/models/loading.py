@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from arrowshape.errors import TensorError
-from arrowshape.models.base import Model
 from arrowshape.models.onnx import OnnxModel
+from arrowshape.models.ports import Model
 from arrowshape.models.tensorflow import KerasModel, SavedModel
 from arrowshape.models.tflite import TfliteModel
 

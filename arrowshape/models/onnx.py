@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from arrowshape import cpus
 from arrowshape.errors import import_extra
-from arrowshape.models.base import Feeds, Model, Port
+from arrowshape.models.ports import Feeds, Model, Port
 
 _TYPE_NAMES = {"float": "float32", "double": "float64"}
 _PIXEL_FORMATS = {"rgb8": "RGB", "bgr8": "BGR", "rgba8": "RGBA", "bgra8": "BGRA"}

@@ -16,17 +16,17 @@ from arrowshape.buffers import flat
 from arrowshape.buffers.rows import Rows
 from arrowshape.columns.chunks import Column, map_column
 from arrowshape.columns.ndarray import map_ndarray
+from arrowshape.columns.recognize import encoding_of
 from arrowshape.columns.write import OutputType
 from arrowshape.errors import TensorError, prefixed, shown
-from arrowshape.models.base import Model, Port, choose
 from arrowshape.models.inputs import Feed, fit_column
 from arrowshape.models.loading import ModelSource
+from arrowshape.models.ports import Model, Port, choose
+from arrowshape.steps.base import Step
+from arrowshape.steps.conform import Conform
 from arrowshape.transforms import expression
 from arrowshape.transforms.plan import Plan, plan
-from arrowshape.transforms.steps.base import Step
-from arrowshape.transforms.steps.conform import Conform
 from arrowshape.types.encoding import Encoding
-from arrowshape.types.recognize import encoding_of
 from arrowshape.types.spec import TensorSpec, row_bytes
 
 Kind = TypeVar("Kind")

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arrowshape.errors import TensorError, choices, import_extra
-from arrowshape.models.base import Feeds, Model, Port
+from arrowshape.models.ports import Feeds, Model, Port
 
 _DEFAULT_SIGNATURE = "serving_default"
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from arrowshape import cpus
 from arrowshape.errors import import_extra
-from arrowshape.models.base import Feeds, Model, Port
+from arrowshape.models.ports import Feeds, Model, Port
 
 # An interpreter is not thread-safe, and a caller's own may be wrapped more than once.
 _locks: WeakKeyDictionary[Any, threading.Lock] = WeakKeyDictionary()

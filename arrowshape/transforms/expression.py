@@ -9,11 +9,11 @@ from typing import Any
 import polars as pl
 
 from arrowshape.columns.chunks import Planner, map_column, only_relabels, with_dtype
+from arrowshape.columns.recognize import encoding_of
 from arrowshape.errors import TensorError, prefixed, shown
 from arrowshape.limits import MAX_STEPS
+from arrowshape.steps.base import Step
 from arrowshape.transforms.plan import plan
-from arrowshape.transforms.steps.base import Step
-from arrowshape.types.recognize import encoding_of
 
 _CHAIN = "_arrowshape_chain"
 

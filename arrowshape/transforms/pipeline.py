@@ -10,12 +10,12 @@ import polars as pl
 
 from arrowshape.columns.chunks import Column, map_column, map_table
 from arrowshape.columns.ndarray import map_ndarray
+from arrowshape.columns.recognize import encoding_of
 from arrowshape.errors import TensorError, shown
+from arrowshape.steps.base import Step
 from arrowshape.transforms import expression, saved
 from arrowshape.transforms.plan import plan
-from arrowshape.transforms.steps.base import Step
 from arrowshape.transforms.verbs import Verbs
-from arrowshape.types.recognize import encoding_of
 from arrowshape.types.spec import TensorSpec
 
 Kind = TypeVar("Kind")

@@ -14,11 +14,11 @@ from arrowshape.buffers.rows import Rows
 from arrowshape.columns.write import OutputType, container_for
 from arrowshape.errors import prefixed, shown
 from arrowshape.kernels.program import Program
-from arrowshape.transforms import execute
-from arrowshape.transforms.fusion import Action, fuse
-from arrowshape.transforms.steps.base import Step
-from arrowshape.transforms.steps.moves import Permute
-from arrowshape.transforms.steps.shapes import Export
+from arrowshape.ops import copy as execute
+from arrowshape.ops.fusion import Action, fuse
+from arrowshape.steps.base import Step
+from arrowshape.steps.moves import Permute
+from arrowshape.steps.shapes import Export
 from arrowshape.types.encoding import Encoding
 from arrowshape.types.spec import TensorSpec
 

@@ -9,10 +9,10 @@ from typing import Any
 from arrowshape import parsing
 from arrowshape.errors import TensorError, choices, prefixed, shown
 from arrowshape.limits import MAX_PIPELINE_BYTES, MAX_STEPS
-from arrowshape.transforms.steps import dialects, moves, shapes, values
-from arrowshape.transforms.steps.base import Step
-from arrowshape.transforms.steps.conform import Conform
-from arrowshape.transforms.steps.rearrange import Rearrange
+from arrowshape.steps import dialects, moves, shapes, values
+from arrowshape.steps.base import Step
+from arrowshape.steps.conform import Conform
+from arrowshape.steps.rearrange import Rearrange
 from arrowshape.types import value_types
 from arrowshape.types.spec import TensorSpec
 

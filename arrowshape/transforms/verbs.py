@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Generic, Literal, TypeVar
 
-from arrowshape.transforms.steps import moves, shapes, values
-from arrowshape.transforms.steps.base import Step
-from arrowshape.transforms.steps.conform import Conform
-from arrowshape.transforms.steps.rearrange import Rearrange
+from arrowshape.steps import moves, shapes, values
+from arrowshape.steps.base import Step
+from arrowshape.steps.conform import Conform
+from arrowshape.steps.rearrange import Rearrange
 from arrowshape.types.spec import TensorSpec
 from arrowshape.types.value_types import ValueTypeLike
 

@@ -15,10 +15,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from arrowshape.buffers.rows import Rows
+from arrowshape.columns.recognize import spec_of
 from arrowshape.errors import TensorError, shown
 from arrowshape.types import value_types
 from arrowshape.types.metadata import TENSOR_NAME, dump_metadata
-from arrowshape.types.recognize import spec_of
 from arrowshape.types.spec import TensorSpec
 
 _DAMAGED = "tensor[damaged]"

@@ -12,9 +12,9 @@ from arrowshape import parsing
 from arrowshape.buffers.flat import NUMPY_TYPES
 from arrowshape.errors import TensorError, shown
 from arrowshape.kernels.stage import Operation, Operator
-from arrowshape.transforms.fusion import Convert
-from arrowshape.transforms.steps.base import ByName, Lowered, Step, argument, by_name
-from arrowshape.transforms.steps.moves import label_indices
+from arrowshape.ops.fusion import Convert
+from arrowshape.steps.base import ByName, Lowered, Step, argument, by_name
+from arrowshape.steps.moves import label_indices
 from arrowshape.types import value_types
 from arrowshape.types.spec import TensorSpec
 

@@ -10,8 +10,8 @@ from typing import ClassVar
 from arrowshape import parsing
 from arrowshape.columns.write import Container
 from arrowshape.errors import TensorError, shown
-from arrowshape.transforms.fusion import Regroup
-from arrowshape.transforms.steps.base import Lowered, Step, argument
+from arrowshape.ops.fusion import Regroup
+from arrowshape.steps.base import Lowered, Step, argument
 from arrowshape.types.spec import TensorSpec, as_argument, name_key, shape_text
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from arrowshape import parsing
 from arrowshape.errors import TensorError, choices, shown
-from arrowshape.transforms.fusion import Action, Move
-from arrowshape.transforms.steps.base import (
+from arrowshape.ops.fusion import Action, Move
+from arrowshape.steps.base import (
     ByName,
     Lowered,
     Step,
@@ -18,7 +18,7 @@ from arrowshape.transforms.steps.base import (
     lower_all,
     one_of,
 )
-from arrowshape.transforms.steps.shapes import Flatten, Retype, inferred, target_shape, with_axes
+from arrowshape.steps.shapes import Flatten, Retype, inferred, target_shape, with_axes
 from arrowshape.types.spec import TensorSpec, as_argument, is_channel_name
 
 

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
+from arrowshape.columns.recognize import spec_of
 from arrowshape.errors import TensorError, choices, shown
-from arrowshape.transforms.fusion import Action, Regroup
-from arrowshape.transforms.steps.base import Lowered, Step, argument, lower_all
-from arrowshape.transforms.steps.moves import Permute, ReorderChannels
-from arrowshape.transforms.steps.shapes import long_axes, long_sizes
-from arrowshape.transforms.steps.values import Cast
-from arrowshape.types.recognize import spec_of
+from arrowshape.ops.fusion import Action, Regroup
+from arrowshape.steps.base import Lowered, Step, argument, lower_all
+from arrowshape.steps.moves import Permute, ReorderChannels
+from arrowshape.steps.shapes import long_axes, long_sizes
+from arrowshape.steps.values import Cast
 from arrowshape.types.spec import TensorSpec, name_key, shape_text
 
 _SPEC_KEYS = [each.name for each in fields(TensorSpec)]

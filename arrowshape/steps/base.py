@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 from arrowshape import parsing
 from arrowshape.errors import TensorError, choices, prefixed, shown
-from arrowshape.transforms.fusion import Action
+from arrowshape.ops.fusion import Action
 from arrowshape.types.spec import TensorSpec
 
 Parser = Callable[[Any, str], Any]

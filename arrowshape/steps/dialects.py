@@ -8,9 +8,9 @@ from functools import partial
 
 from arrowshape import parsing
 from arrowshape.errors import TensorError
-from arrowshape.transforms.steps.base import Lowered, Step, argument, lower_all, one_of
-from arrowshape.transforms.steps.moves import Reshape
-from arrowshape.transforms.steps.shapes import Flatten, inferred, target_shape
+from arrowshape.steps.base import Lowered, Step, argument, lower_all, one_of
+from arrowshape.steps.moves import Reshape
+from arrowshape.steps.shapes import Flatten, inferred, target_shape
 from arrowshape.types.spec import TensorSpec
 
 _shape_with_zeros = partial(target_shape, least=0)

@@ -10,8 +10,9 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from arrowshape.columns import foreign
 from arrowshape.errors import TensorError, shown
-from arrowshape.types import foreign, value_types
+from arrowshape.types import value_types
 from arrowshape.types.encoding import (
     Encoding,
     is_list,

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from arrowshape.kernels.stage import Operation, Stage, can_overflow
-from arrowshape.transforms.view import View
+from arrowshape.ops.view import View
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,9 @@ from einops.parsing import ParsedExpression
 from arrowshape import parsing
 from arrowshape.errors import TensorError, shown
 from arrowshape.limits import MAX_PATTERN_LENGTH
-from arrowshape.transforms.fusion import Action, Move, Regroup
-from arrowshape.transforms.steps.base import ByName, Lowered, Step, argument, by_name
-from arrowshape.transforms.steps.shapes import with_axes
+from arrowshape.ops.fusion import Action, Move, Regroup
+from arrowshape.steps.base import ByName, Lowered, Step, argument, by_name
+from arrowshape.steps.shapes import with_axes
 from arrowshape.types.spec import TensorSpec, name_key
 
 _ELLIPSIS = "…"  # How einops holds "...".

@@ -1,0 +1,1 @@
+"""What a plan does to batches: the strided copy, NumPy functions, decoding and models."""

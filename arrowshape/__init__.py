@@ -1,15 +1,15 @@
 """Tensor columns for Polars and Arrow. Importing registers the type and the `.tensor` namespace."""
 
-from arrowshape import dialects, namespace, ray  # noqa: F401
-from arrowshape.columns.ndarray import from_numpy, to_numpy
+from arrowshape import dialects, ray
+from arrowshape.columns.ndarray import from_numpy, iter_numpy, to_numpy
 from arrowshape.columns.recognize import spec_of
 from arrowshape.errors import TensorError
 from arrowshape.files.backfill import transform_file
+from arrowshape.files.scan import scan_images
 from arrowshape.models.inputs import model_input
-from arrowshape.models.scoring import predict
-from arrowshape.transforms.pipeline import Pipeline
-from arrowshape.types.extensions import TensorDtype, TensorType
-from arrowshape.types.spec import TensorSpec
+from arrowshape.namespace import col
+from arrowshape.transforms.pipeline import Pipeline, predict
+from arrowshape.types.spec import TensorDtype, TensorSpec, TensorType
 from arrowshape.version import __version__ as __version__
 
 __all__ = [
@@ -18,11 +18,14 @@ __all__ = [
     "TensorError",
     "TensorSpec",
     "TensorType",
+    "col",
     "dialects",
     "from_numpy",
+    "iter_numpy",
     "model_input",
     "predict",
     "ray",
+    "scan_images",
     "spec_of",
     "to_numpy",
     "transform_file",

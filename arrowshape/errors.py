@@ -7,13 +7,30 @@ import importlib
 import reprlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, SupportsIndex
 
 
 class TensorError(ValueError):
     """A column, argument or file is not what was asked for. The message names the fix."""
 
     __module__ = "arrowshape"
+
+
+class RowError(TensorError):
+    """One row is at fault. Each layer that regroups rows puts its number right."""
+
+    def __init__(self, problem: str, row: SupportsIndex = 0) -> None:
+        super().__init__(problem, row)
+        self.problem, self.row = problem, int(row)
+
+    def __str__(self) -> str:
+        return f"Row {self.row} of this batch {self.problem}"
+
+
+NULL_MISFITS = (
+    "To pass over such rows, make them null first, with pl.when(...).then(column); Polars may "
+    "run a filter after the verb that it was to guard."
+)
 
 
 class _ShortRepr(reprlib.Repr):
@@ -29,6 +46,11 @@ class _ShortRepr(reprlib.Repr):
 
 shown = _ShortRepr().repr
 """Quote a value from the user, at a bounded length."""
+
+
+def printable(text: object) -> str:
+    """Escape what a terminal would act on or could not encode, and keep all else as it is."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(text))
 
 
 @contextmanager

@@ -8,3 +8,6 @@ MAX_PIPELINE_BYTES = 1 << 22
 MAX_JSON_DEPTH = 16
 MAX_STEPS = 1000
 MAX_PATTERN_LENGTH = 1000
+MAX_PIXELS = 175_000_000
+"""In a picture that is decoded or made by `resize`."""
+MAX_RESIZED_SIDE = 1 << 22

@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import polars as pl
+import pyarrow as pa
 
 from arrowshape.errors import TensorError, shown
 from arrowshape.limits import MAX_ELEMENTS, MAX_JSON_DEPTH, MAX_RANK
@@ -59,6 +61,8 @@ def name(value: object, what: str) -> str:
 def is_list(value: object) -> bool:
     if isinstance(value, np.ndarray):
         return value.ndim > 0
+    if isinstance(value, pl.Series | pa.Array | pa.ChunkedArray):
+        return True
     return isinstance(value, Sequence) and not isinstance(value, str | bytes | bytearray)
 
 
@@ -67,7 +71,9 @@ def items(value: Any, what: str, most: int = 1 << 20) -> tuple[Any, ...]:
         raise TensorError(f"{what} must be a list of one or more items, not {shown(value)}.")
     if len(value) > most:
         raise TensorError(f"{what} has {len(value):,} items, past the limit of {most:,}.")
-    return tuple(value)
+    if isinstance(value, pl.Series):
+        return tuple(value.to_list())
+    return tuple(value.to_pylist() if isinstance(value, pa.Array | pa.ChunkedArray) else value)
 
 
 def names(value: object, what: str) -> str | tuple[str, ...]:
@@ -83,10 +89,13 @@ def axis(value: object, what: str) -> int | str:
     return integer(value, f"{what}, unless it is a name,")
 
 
-def sizes(value: object, what: str) -> tuple[int, ...]:
+def sizes(value: object, what: str, *, may_be_open: bool = False) -> tuple[Any, ...]:
     """Read one integer, or a list of them, as a shape whose entries are yet to be judged."""
     listed = [value] if isinstance(value, int | np.integer) else value
-    return tuple(integer(size, f"each size in {what}") for size in items(listed, what, MAX_RANK))
+    return tuple(
+        None if size is None and may_be_open else integer(size, f"each size in {what}")
+        for size in items(listed, what, MAX_RANK)
+    )
 
 
 def load_json(text: str | bytes, what: str, most_bytes: int) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,112 +11,129 @@ from numpy.typing import NDArray
 
 from arrowshape import parsing
 from arrowshape.buffers import flat
-from arrowshape.columns.chunks import Column, chunks_of
-from arrowshape.columns.recognize import encoding_of
-from arrowshape.errors import TensorError, import_extra, shown
-from arrowshape.steps.shapes import long_axes
-from arrowshape.storage.lists import read
-from arrowshape.transforms.pipeline import Pipeline
-from arrowshape.types.spec import TensorSpec, name_key
+from arrowshape.columns.chunks import Column
+from arrowshape.columns.ndarray import iter_numpy
+from arrowshape.columns.recognize import column_type
+from arrowshape.errors import TensorError, printable, shown
+from arrowshape.steps.images import as_picture
+from arrowshape.storage.binary import Bytes
+from arrowshape.storage.plain import Struct
+from arrowshape.transforms.pipeline import Pipeline, pipeline_of
 
 DEFAULT_ROWS = 16
 
 _SIDE = 224
 _GAP = 4
-_BACKGROUND, _NULL = (255, 255, 255), (208, 208, 208)
-_COLOURS = {
-    "r": "R",
-    "red": "R",
-    "g": "G",
-    "green": "G",
-    "b": "B",
-    "blue": "B",
-    "a": "A",
-    "alpha": "A",
-}
+_CAPTION = 16
+_BACKGROUND, _NULL, _TEXT = (255, 255, 255), (208, 208, 208), (0, 0, 0)
+_NORMALISED_REACH = 2.7
+"""Black and white lie within this of zero, by the usual means and deviations."""
+_MOST_CLASSES = 32
+
+Picture = NDArray[Any] | None
 
 
-def contact_sheet(column: Column, rows: int = DEFAULT_ROWS) -> Any:
+def contact_sheet(
+    column: Column,
+    rows: int = DEFAULT_ROWS,
+    captions: Any = None,
+    value_range: Sequence[float] | None = None,
+) -> Any:
     """Draw the first rows in a grid, as a Pillow image."""
-    images = import_extra("PIL.Image", "preview")
-    spec = encoding_of(column).spec()
-    to_pixels = _as_height_width_colour(spec)
-    shown_rows = to_pixels(column[: parsing.positive(rows, "rows")])
-    if len(shown_rows) == 0:
-        raise TensorError("The column has no rows to show.")
-    encoding = encoding_of(shown_rows)
-    shape = encoding.spec().shape
-    parts = [read(chunk, encoding) for chunk in chunks_of(shown_rows)]
-    valid = np.concatenate([part.valid() for part in parts])
-    values = np.concatenate([part.to_numpy(np.nan) for part in parts]).reshape(-1, *shape)
-    pixels = _as_bytes(values, stretch=flat.NUMPY_TYPES[spec.value_type] != np.uint8)
+    from PIL import Image, ImageDraw
 
-    zoom = _SIDE / max(shape[:2])
-    zoom = math.floor(zoom) if zoom >= 1 else zoom
-    height, width = (max(1, round(size * zoom)) for size in shape[:2])
-    across = math.ceil(math.sqrt(len(pixels)))
-    down = math.ceil(len(pixels) / across)
-    sheet = images.new(
-        "RGB", (across * (width + _GAP) + _GAP, down * (height + _GAP) + _GAP), _BACKGROUND
-    )
-    resampling = images.Resampling.NEAREST if zoom >= 1 else images.Resampling.BOX
-    for index, row in enumerate(pixels):
-        picture = (
-            images.fromarray(row[..., 0] if shape[2] == 1 else row)
-            if valid[index]
-            else images.new("RGB", (1, 1), _NULL)
-        )
-        picture = picture.convert("RGBA").resize((width, height), resampling)
-        line, place = divmod(index, across)
-        sheet.paste(
-            picture, (_GAP + place * (width + _GAP), _GAP + line * (height + _GAP)), picture
-        )
+    first = column[: parsing.positive(rows, "rows")]
+    pictures, dtype = _pictures(first)
+    if not pictures:
+        raise TensorError("The column has no rows to show.")
+    texts = None if captions is None else _captions(captions, len(pictures))
+    low, high = _guessed_range(pictures, dtype) if value_range is None else _range(value_range)
+    drawn = [None if each is None else _drawn(each, low, high) for each in pictures]
+
+    sizes = [each.size for each in drawn if each] or [(_SIDE, _SIDE)]
+    width, height = map(max, zip(*sizes, strict=True))
+    pitch = width + _GAP, height + _GAP + _CAPTION * bool(texts)
+    across = math.ceil(math.sqrt(len(drawn)))
+    down = math.ceil(len(drawn) / across)
+    sheet = Image.new("RGB", (across * pitch[0] + _GAP, down * pitch[1] + _GAP), _BACKGROUND)
+    for index, picture in enumerate(drawn):
+        left, top = _GAP + index % across * pitch[0], _GAP + index // across * pitch[1]
+        picture = picture or Image.new("RGBA", (width, height), _NULL)
+        sheet.paste(picture, (left, top), picture)
+        if texts:
+            strip = Image.new("RGB", (width, _CAPTION), _BACKGROUND)
+            ImageDraw.Draw(strip).text((0, 2), texts[index], _TEXT)
+            sheet.paste(strip, (left, top + height))
     return sheet
 
 
-def _as_height_width_colour(spec: TensorSpec) -> Pipeline:
-    """Give the pipeline to float pixels that are grey, grey and alpha, RGB or RGBA."""
-    channel = spec.channel_axis
-    others = [axis for axis in range(len(spec.shape)) if axis != channel]
-    plane = others if len(others) == 2 else [axis for axis in long_axes(spec) if axis != channel]
-    if len(plane) != 2:
-        raise TensorError(
-            f"A picture has two axes, and perhaps one named C, but the column is {spec}. "
-            "Declare it, as in retype((28, 28)) or retype(dims='HWC'), or crop the other axes to 1."
+def _pictures(column: Column) -> tuple[list[Picture], np.dtype[Any]]:
+    """Give each row as HWC floats of at most a cell's size, and the type that they had."""
+    source = column_type(column)
+    holds_files = isinstance(source.storage, Struct) and source.storage.holds_image_files
+    pipeline = Pipeline()
+    if holds_files or (isinstance(source.storage, Bytes) and source.stored is None):
+        pipeline = pipeline.decode(channels="RGBA")
+    spec = pipeline.output_spec(column)
+    pipeline = pipeline.then(pipeline_of(*as_picture(spec)))
+    if spec.value_type not in flat.NUMPY_TYPES:
+        raise TensorError(f"A picture holds numbers, but the column is {spec}.")
+    pipeline = pipeline.cast("float64").fill_null(math.nan)
+    pictures: list[Picture] = []
+    for row in range(len(column)):  # One at a time, since photos may be large.
+        (picture,) = iter_numpy(pipeline(column[row : row + 1]))
+        pictures.append(
+            _shrunk(np.atleast_3d(picture)) if picture is not None and picture.size else None
         )
-    keys = [name_key(spec.dims[axis]) if spec.dims else "" for axis in plane]
-    if keys[0] in ("w", "width", "x") or keys[1] in ("h", "height", "y"):
-        plane.reverse()
-    order = [*plane, *(axis for axis in range(len(spec.shape)) if axis not in plane)]
-    pipeline = (
-        Pipeline() if channel is None else Pipeline().reorder_channels(_colour_order(spec, channel))
-    )
-    return (
-        pipeline.permute(order)
-        .flatten()
-        .retype([*(spec.shape[axis] for axis in plane), -1])
-        .cast("float64")
-    )
+    return pictures, flat.NUMPY_TYPES[spec.value_type]
 
 
-def _colour_order(spec: TensorSpec, axis: int) -> list[int]:
-    count = spec.shape[axis]
-    colours = [_COLOURS.get(label.casefold(), label) for label in spec.channels or ()]
-    if set("RGB") <= set(colours):
-        return [colours.index(colour) for colour in "RGBA" if colour in colours]
-    if count in (1, 3) or (count == 4 and not colours) or (count == 2 and colours[1:] == ["A"]):
-        return list(range(count))
-    raise TensorError(
-        f"{count} channels labelled {shown(spec.channels)} are neither grey nor RGB. "
-        "Pick one or three with reorder_channels."
-    )
+def _shrunk(picture: NDArray[Any]) -> NDArray[Any]:
+    if max(picture.shape[:2]) <= _SIDE:
+        return picture
+    shrink = Pipeline().retype(dims="HWC").resize(longest=_SIDE, filter="box")
+    return np.asarray(shrink(picture[None])[0])
 
 
-def _as_bytes(values: NDArray[Any], *, stretch: bool) -> NDArray[np.uint8]:
-    """Stretch the rows' common range to 0..255, unless it seems to be 0..1 or 0..255."""
-    finite = values[np.isfinite(values)]
-    low, high = (finite.min(), finite.max()) if stretch and len(finite) else (0, 255)
-    if low >= 0 and (high <= 1 or 32 <= high <= 255):
-        low, high = 0, 1 if high <= 1 else 255
-    scaled = (values / 2 - low / 2) / ((high / 2 - low / 2) or 1) * 255  # Halves cannot overflow.
-    return np.asarray(np.nan_to_num(scaled).clip(0, 255).round(), np.uint8)
+def _drawn(picture: NDArray[Any], low: float, high: float) -> Any:
+    from PIL import Image
+
+    scaled = (picture / 2 - low / 2) / (high / 2 - low / 2) * 255  # Halves cannot overflow.
+    pixels = np.nan_to_num(scaled).clip(0, 255).round().astype(np.uint8)
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("RGBA")
+    zoom = _SIDE // max(image.size)
+    return image.resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST)
+
+
+def _guessed_range(pictures: Sequence[Picture], dtype: np.dtype[Any]) -> tuple[float, float]:
+    present = [each for each in pictures if each is not None]
+    finite = np.concatenate([np.zeros(0), *(each[np.isfinite(each)] for each in present)])
+    low, high = (float(finite.min()), float(finite.max())) if len(finite) else (0, 1)
+    is_grey = all(each.shape[2] == 1 for each in present)
+    if dtype.kind != "f" and low >= 0 and high <= 255:
+        is_mask = is_grey and high < _MOST_CLASSES
+        return 0, max(high, 1) if is_mask or dtype.kind == "b" else 255
+    if low >= 0 and (high <= 1 or _MOST_CLASSES <= high <= 255):
+        return 0, 1 if high <= 1 else 255
+    # A dark photo is all below zero once normalised, and stretching it would make it bright.
+    if dtype.kind == "f" and not is_grey and max(-low, high) <= _NORMALISED_REACH:
+        reach = 1 if max(-low, high) <= 1 else 2.2
+        return min(low, -reach), max(high, reach)
+    return (low, high) if low < high else (low, low + max(1, abs(low)))
+
+
+def _range(given: object) -> tuple[float, float]:
+    ends = [
+        parsing.number(each, "each end of value_range")
+        for each in parsing.items(given, "value_range")
+    ]
+    if len(ends) != 2 or ends[0] >= ends[1]:
+        raise TensorError(f"value_range must be (low, high), with low < high, not {shown(given)}.")
+    return ends[0], ends[1]
+
+
+def _captions(given: Any, count: int) -> list[str]:
+    listed = parsing.items(given[:count] if parsing.is_list(given) else given, "captions")
+    if len(listed) < count:
+        raise TensorError(f"There are {len(listed)} captions for {count} rows. Give one for each.")
+    return ["" if each is None else printable(str(each)[:100]) for each in listed]

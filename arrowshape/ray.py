@@ -3,27 +3,20 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
-from arrowshape import cpus
-from arrowshape.columns.chunks import Planner, TableJob
+from arrowshape import batching, cpus
 from arrowshape.errors import TensorError, import_extra
-from arrowshape.files.backfill import Shard
-from arrowshape.models.scoring import Request
+from arrowshape.files.shards import Shard
 from arrowshape.transforms.pipeline import Pipeline, steps_of
-from arrowshape.transforms.plan import plan
-from arrowshape.types.spec import row_bytes
+from arrowshape.transforms.tables import TableJob
 
 __all__ = ["predict", "transform"]
-
-_BATCH_BYTES = 1 << 25
 
 
 def transform(
@@ -31,48 +24,76 @@ def transform(
 ) -> Any:
     """Apply a pipeline to one column of a `ray.data.Dataset`.
 
-    The result replaces the column, or goes to the column `output`. The pipeline is checked
-    here, against the dataset's schema. `options`, such as ``num_cpus``, go to `map_batches`.
+    The pipeline is checked here, against the dataset's schema.
+
+    Parameters
+    ----------
+    dataset
+        What holds the column.
+    pipeline
+        The steps. A model among them is a path that every node can read, or else must pickle.
+    column
+        The column's name.
+    output
+        The column for the result. By default it replaces `column`.
+    **options
+        For `map_batches`, such as ``num_cpus``.
     """
-    return _mapped(dataset, _Task(partial(plan, steps_of(pipeline)), column, output), options)
+    return _mapped(dataset, _Task(pipeline, column, output), options)
 
 
 def predict(
     dataset: Any,
     model: Any,
-    column: str,
+    column: str | Sequence[str],
     *,
     into: str = "prediction",
     input: str | None = None,
-    output: str | None = None,
+    output: str | Sequence[str] | None = None,
     batch_size: int | None = None,
+    quantize: bool = False,
     **options: Any,
 ) -> Any:
-    """Score one column of a `ray.data.Dataset`, and put the result in the column `into`.
+    """Score a `ray.data.Dataset`, as the verb `predict` does.
 
-    `model` is a path that the driver and every worker can read; each worker loads it once.
-    `input`, `output` and `batch_size` are as in `arrowshape.predict`. `options` go to
-    `map_batches`.
+    Parameters
+    ----------
+    dataset
+        What holds the column.
+    model
+        A path that every node can read, which each worker loads once; or a model that pickles,
+        such as a function or a PyTorch module.
+    column
+        The column's name, or a list of names that are also those of the model's inputs.
+    into
+        The column for the result.
+    input
+        The input that a lone column feeds, where the model has several.
+    output
+        An output's name, or a list of names for a struct.
+    batch_size
+        The most rows for one call of the model.
+    quantize
+        Feed real values to quantised inputs, and give quantised outputs as float32.
+    **options
+        For `map_batches`, such as ``num_cpus``.
     """
-    if not isinstance(model, str | os.PathLike):
-        raise TensorError(
-            "A loaded model cannot be sent to Ray's workers. Save it, and pass its path."
-        )
-    return _mapped(
-        dataset, _Task(Request.of(model, input, output, batch_size), column, into), options
+    scoring = Pipeline().predict(
+        model, input=input, output=output, batch_size=batch_size, quantize=quantize
     )
+    return _mapped(dataset, _Task(scoring, column, into), options)
 
 
 @dataclass(frozen=True)
 class _Task:
-    """Unpickling this imports arrowshape, which registers the type in the worker."""
+    """Unpickling this imports arrowshape, which registers the types in the worker."""
 
-    planner: Planner
-    column: str
+    pipeline: Pipeline
+    column: str | Sequence[str]
     output: str | None
 
     def job(self, schema: pa.Schema) -> TableJob:
-        return TableJob(schema, self.column, self.output, self.planner)
+        return TableJob(schema, self.column, self.output, steps_of(self.pipeline))
 
     def apply(self, batch: pa.Table) -> Any:
         with _assigned_cpus():
@@ -100,9 +121,15 @@ def _mapped(dataset: Any, task: _Task, options: dict[str, Any]) -> Any:
                 if isinstance(each, pa.DataType)
             ]
         )
-    job = task.job(schema).job
-    widest = max(row_bytes(job.source.stored_spec()), row_bytes(job.output.spec))
-    defaults = {"batch_size": max(1, _BATCH_BYTES // widest), "zero_copy_batch": True}
+    rows = batching.rows_within(batching.TASK_BYTES, task.job(schema).plan.usual_row_bytes)
+    try:
+        import_extra("ray.cloudpickle", "ray").dumps(task)
+    except Exception as error:  # Each runtime refuses in its own way.
+        raise TensorError(
+            f"This loaded model cannot be sent to Ray's workers ({error}). Save it, and pass its "
+            "path."
+        ) from error
+    defaults = {"batch_size": rows, "zero_copy_batch": True}
     return dataset.map_batches(task.apply, batch_format="pyarrow", **defaults | options)
 
 

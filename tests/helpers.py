@@ -1,5 +1,6 @@
 """Build columns and read them back with pyarrow and NumPy alone."""
 
+import io
 import os
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pyarrow as pa
+from PIL import Image
 
 import arrowshape as ash
 
@@ -116,3 +118,29 @@ def output_of(process):
 
 def run_python(code, *arguments, **environment):
     return output_of(start_python(code, *arguments, **environment))
+
+
+def ragged(shapes, dtype="uint8", **names):
+    """Give arrays of these shapes, or `None`, and their column, in which the sizes may differ."""
+    rows = [shape and pixels(1, shape, dtype, seed)[0] for seed, shape in enumerate(shapes)]
+    return rows, ash.from_numpy(rows, **names)
+
+
+def rows_of(column):
+    return [row if row is None else row.tolist() for row in ash.iter_numpy(column)]
+
+
+def file_of(picture, format="PNG", **options):
+    file = io.BytesIO()
+    (Image.fromarray(picture) if isinstance(picture, np.ndarray) else picture).save(
+        file, format, **options
+    )
+    return file.getvalue()
+
+
+def photo(height=37, width=53, name="cat"):
+    return (
+        Image.open(ROOT / "examples" / "data" / f"{name}.png")
+        .convert("RGB")
+        .resize((width, height))
+    )

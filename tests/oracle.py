@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import arrowshape as ash
 from tests.helpers import NUMBER_TYPES, pixels
+from tests.reference import padded
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,11 @@ class Expected:
         if labels and axis == self.channel_axis:
             labels = tuple(labels[index] for index in indices)
         return self.moved(lambda x: x.take(list(indices), axis + 1), channels=labels)
+
+    def without(self, axis, reduce, spoil):
+        dims = self.dims and (*self.dims[:axis], *self.dims[axis + 1 :])
+        labels = None if axis == self.channel_axis else self.channels
+        return Expected(reduce(self.values), spoil(self.nulls), dims, labels)
 
     def transposed(self, order):
         dims = self.dims and tuple(self.dims[axis] for axis in order)
@@ -173,6 +179,53 @@ def _normalize(draw, pipeline, state):
     return step, replace(state, values=values / std.astype(dtype).reshape(along))
 
 
+def _take(draw, pipeline, state):
+    axis = _axis(draw, state)
+    indices = draw(
+        st.lists(st.integers(-state.shape[axis], state.shape[axis] - 1), min_size=1, max_size=3)
+    )
+    if len(state.shape) == 1 or draw(st.booleans()):
+        return pipeline.take(indices, axis=axis), state.taken(axis, indices)
+    dropped = state.without(
+        axis, lambda x: x.take(indices[0], axis + 1), lambda x: x.take(indices[0], axis + 1)
+    )
+    return pipeline.take(indices[0], axis=axis), dropped
+
+
+def _pad(draw, pipeline, state):
+    axis = _axis(draw, state)
+    if not state.dims or axis == state.channel_axis:
+        return _flip(draw, pipeline, state)
+    size, align = draw(st.integers(1, 9)), draw(st.sampled_from(["start", "center"]))
+    step = pipeline.pad(value=1, align=align, truncate=True, **{state.dims[axis]: size})
+    values, nulls = (
+        padded(x, axis + 1, size, align, fill) for x, fill in ((state.values, 1), (state.nulls, 0))
+    )
+    return step, replace(state, values=values, nulls=nulls)
+
+
+def _extreme(draw, pipeline, state):
+    """These reductions round nothing, so they can be compared bit for bit."""
+    if len(state.shape) == 1:
+        return pipeline.fill_null(1), replace(
+            state,
+            values=np.where(state.nulls, np.ones_like(state.values), state.values),
+            nulls=state.nulls & False,
+        )
+    exact_sum = ["sum"] * (state.values.dtype.kind != "f")
+    verb, axis = draw(st.sampled_from(["min", "max", "argmax", *exact_sum])), _axis(draw, state)
+    reduced = state.without(axis, lambda x: getattr(x, verb)(axis + 1), lambda x: x.any(axis + 1))
+    return getattr(pipeline, verb)(axis), reduced
+
+
+def _quantize(draw, pipeline, state):
+    levels = np.rint(state.values.astype(np.result_type(state.values.dtype, "f4")) / 0.5) - 3
+    return pipeline.quantize(0.5, zero_point=-3), replace(
+        state, values=levels.clip(-128, 127).astype("i1")
+    )
+
+
+_COMPUTING = [_take, _pad, _extreme, _quantize]
 _VERBS = [
     _permute,
     _reorder,
@@ -192,6 +245,6 @@ def chains(draw, state, most=6):
     """Give a pipeline for each step, and the result that NumPy expects of them all."""
     steps = []
     for _ in range(draw(st.integers(1, most))):
-        step, state = draw(st.sampled_from(_VERBS))(draw, ash.Pipeline(), state)
+        step, state = draw(st.sampled_from(_VERBS + _COMPUTING))(draw, ash.Pipeline(), state)
         steps.append(step)
     return steps, state

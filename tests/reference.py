@@ -5,6 +5,7 @@ import json
 import einops
 import numpy as np
 import pyarrow as pa
+from PIL import Image
 
 import arrowshape as ash
 
@@ -13,10 +14,36 @@ class Misfit(Exception):
     """A value cannot be cast, which only a run can find."""
 
 
+class Unfollowable(Exception):
+    """NumPy and Pillow have no twin of this step, so only its type can be checked."""
+
+
+def padded(x, axis, size, align, value):
+    centred, own = align == "center", x.shape[axis]
+    if own >= size:
+        return x.take(np.arange(size) + (own - size) // 2 * centred, axis)
+    before = (size - own) // 2 * centred
+    widths = [(before, size - own - before) if at == axis else (0, 0) for at in range(x.ndim)]
+    return np.pad(x, widths, constant_values=value)
+
+
+def by_pillow(pixels, height, width, filter):
+    """Resize each channel alone, in Pillow 13's order of passes on any version of it."""
+    how, (tall, wide) = Image.Resampling[filter.upper()], pixels.shape[:2]
+    vertical_first = tall > height and tall - height > 2 * (wide - width)
+    between = (wide, height) if vertical_first else (width, tall)
+    planes = (Image.fromarray(np.ascontiguousarray(each)) for each in np.moveaxis(pixels, 2, 0))
+    return np.dstack([each.resize(between, how).resize((width, height), how) for each in planes])
+
+
 def follow(pipeline, values, spec):
     for step in json.loads(pipeline.to_json())["steps"]:
         alone = ash.Pipeline.from_json(json.dumps({"version": 1, "steps": [step]}))
+        if step["verb"] in ("encode", "decode", "to_bytes"):
+            raise Unfollowable
         after = alone.output_spec(spec)
+        if after.size is None:
+            raise Unfollowable
         with np.errstate(all="ignore"):
             values = _step(values, spec, after, **step).reshape(len(values), *after.shape)
         spec = after
@@ -38,7 +65,7 @@ def _step(x, spec, after, /, verb, **given):
         along = [-1 if each == spec.channel_axis else 1 for each in range(len(spec.shape))]
         return np.array(value, dtype).reshape(along)
 
-    dtype = ash.to_numpy(pa.array([], after.to_arrow())).dtype
+    dtype = ash.to_numpy(pa.array([], pa.list_(after.value_type, 1))).dtype
     channel_last = given.get("mode") == "channel_last" or given.get("layout") == "CHW"
     if channel_last or given.get("permute"):
         moved = np.moveaxis(x, 1, -1).reshape(len(x), *after.shape[1:], after.shape[0])
@@ -65,6 +92,43 @@ def _step(x, spec, after, /, verb, **given):
         case "normalize":
             x = x.astype(dtype) * dtype.type(given.get("scale", 1)) - per_channel("mean", 0)
             return x / per_channel("std", 1)
+        case "sum" | "mean" | "std" | "min" | "max":
+            return getattr(x, verb)(tuple(map(axis, np.array(given["axis"], object).flat)))
+        case "argmax":
+            return x.argmax(axis(given["axis"]))
+        case "softmax" | "l2_normalize":
+            x, along = x.astype("float64"), {"axis": axis(given.get("axis", -1)), "keepdims": True}
+            if verb == "l2_normalize":
+                return np.nan_to_num(x / np.linalg.norm(x, **along)).astype(dtype)
+            x = np.exp(x - x.max(**along))
+            return (x / x.sum(**along)).astype(dtype)
+        case "take":
+            index = given["index"]
+            at = axis("C" if isinstance(np.ravel(index)[0], str) else given.get("axis", 0))
+            return x.take([*map(channel, np.array(index, object).flat)], at)
+        case "dot":
+            other, at = np.array(given["other"], dtype), axis(given.get("axis", -1))
+            product = np.tensordot(x.astype(dtype), other, (at, 0))
+            return np.moveaxis(product, -1, at) if other.ndim == 2 else product
+        case "quantize":
+            levels = np.rint(x / np.float32(given["scale"])).astype("f8") + given.get(
+                "zero_point", 0
+            )
+            return levels.clip(np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
+        case "pad" | "pad_mask":
+            sizes = {axis(name): size for name, size in given["sizes"].items()}
+            if verb == "pad_mask":
+                x = np.ones([n if at in (0, *sizes) else 1 for at, n in enumerate(x.shape)], bool)
+            for at, size in sizes.items():
+                x = padded(x, at, size, given.get("align"), given.get("value", 0))
+        case "resize" | "detr_resize":
+            plane = [axis("H"), axis("W")]
+            sizes = [after.shape[at - 1] for at in plane]
+            moved = np.moveaxis(x, plane, (1, 2))
+            if not given.get("antialias", True) or x.dtype != np.uint8 or x.ndim != 4:
+                raise Unfollowable
+            rows = [by_pillow(row, *sizes, given.get("filter", "bilinear")) for row in moved]
+            return np.moveaxis(np.stack(rows), (1, 2), plane)
         case "conform":
             return _cast(_conformed(x, spec, after), dtype)
         case "cast":

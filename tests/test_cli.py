@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from PIL import Image
 
 import arrowshape as ash
 from arrowshape.cli import main
-from arrowshape.cli.arguments import parse_shape
+from arrowshape.cli.steps import parse_shape
 from tests.helpers import DATA, as_lists, clean_environment, images, pixels, with_extension
 
 
@@ -50,7 +51,7 @@ def test_inspect_says_which_shards_disagree(run):
 def test_inspect_reads_other_tools_files_and_damaged_types(run):
     report = json.loads(run(f"inspect '{DATA / 'written_by'}' --json")[1])
     manifest = json.loads((DATA / "written_by" / "manifest.json").read_text())
-    assert ["shape" in file["columns"][0] for file in report["files"]] == [
+    assert [None not in file["columns"][0].get("shape", [None]) for file in report["files"]] == [
         each["shape_in_type"] for each in manifest
     ]
     pq.write_table(with_extension(images().storage, "arrowshape.tensor", "{"), "damaged.parquet")
@@ -139,6 +140,41 @@ def test_a_terminal_gets_a_progress_bar():
         *shlex.split("apply shards out --column t --permute CHW"),
     ]
     subprocess.run(command, stderr=terminal, env=clean_environment(), check=True, timeout=120)
-    assert b"100% 15/15 rows" in os.read(screen, 4096)
+    assert re.search(rb"100%.* 15/15 \[.*<.* rows/s\]", os.read(screen, 4096))
     os.close(screen)
     os.close(terminal)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs names of any bytes")
+def test_names_stay_text(run):
+    table = pa.table({"a  é\x1b[2J\nb": images()})
+    with open(os.fsdecode(b"shards/\xff.parquet"), "wb") as file:  # noqa: PTH123
+        pq.write_table(table, file)
+    command = [sys.executable, "-m", "arrowshape", "inspect", "shards"]
+    text = subprocess.check_output(command, env=clean_environment(PYTHONIOENCODING="ascii"))
+    assert rb"\udcff.parquet" in text
+    assert rb"a  \xe9\x1b[2J\nb: tensor" in text
+    assert "'a  b'" in run("apply flat.parquet out.parquet --column 'a  b' --retype 72")[2]
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        b"{'descr': '<f4', 'shape': (2,",
+        b"{[]: 1}",
+        b"{'descr': '<f4', 'fortran_order': False, 'shape': (9, 9)}",
+    ],
+)
+def test_a_damaged_npy_header_is_one_line(run, tmp_path, header):
+    (tmp_path / "a.npy").write_bytes(b"\x93NUMPY\1\0" + len(header).to_bytes(2, "little") + header)
+    status, _, errors = run("inspect a.npy")
+    assert (status, errors.count("\n"), "damaged" in errors) == (1, 1, True)
+
+
+@pytest.mark.parametrize(
+    "target", ["flat.parquet", "shards/a.parquet", "flat.parquet/out.parquet", "out.csv"]
+)
+def test_a_dry_run_makes_the_real_runs_checks(run, target):
+    line = f"apply flat.parquet {target} --column t --retype 72"
+    assert run(f"{line} --dry-run") == run(line)
+    assert run(line)[0] == 1

@@ -55,6 +55,36 @@ def test_a_pipeline_of_every_step_in_format_1_opens():
     )
 
 
+PACKED = ash.TensorSpec("int16", (2, 4, 3), "HWC", "RGB")
+VARIABLE = ash.TensorSpec("float32", (None, None, 3), "HWC", "RGB")
+
+
+@pytest.mark.parametrize(
+    "name", ["pyarrow.parquet", "polars.parquet", "pyarrow.arrow", "polars.arrow", "table.pickle"]
+)
+def test_packed_and_variable_columns_open(name):
+    path = DATA / "packed_and_variable" / name
+    if path.suffix == ".pickle":
+        table, frame = pickle.loads(path.read_bytes())
+    elif path.suffix == ".parquet":
+        table, frame = pq.read_table(path), pl.read_parquet(path)
+    else:
+        table, frame = pa.ipc.open_file(path).read_all(), pl.read_ipc(path)
+    packed = [VALUES[0].astype("<i2").tobytes(), None, VALUES[2].astype("<i2").tobytes()]
+    assert table["packed"].to_pylist() == frame["packed"].to_list() == packed
+    for each in (table, frame):
+        assert (ash.spec_of(each["packed"]), ash.spec_of(each["variable"])) == (PACKED, VARIABLE)
+        rows = [row if row is None else row.tolist() for row in ash.iter_numpy(each["variable"])]
+        assert rows == [VALUES[0].tolist(), None, VALUES[2, :1, :3].tolist()]
+    for column in frame:
+        assert column.tensor.retype().dtype == column.dtype, "the spelling has changed"
+
+
+def test_a_pipeline_of_the_image_and_answer_verbs_opens():
+    text = (DATA / "packed_and_variable" / "pipeline.json").read_text()
+    assert json.loads(ash.Pipeline.from_json(text).to_json()) == json.loads(text)
+
+
 def test_a_pickled_pipeline_opens():
     pipeline = pickle.loads((FORMAT_1 / "pipeline.pickle").read_bytes())
     assert pipeline == ash.Pipeline.from_json((FORMAT_1 / "pipeline.json").read_text())
@@ -81,25 +111,46 @@ def test_a_half_finished_folder_job_resumes(tmp_path):
 
 
 VERBS = """
+    argmax(axis=None)
     cast(value_type)
-    center_crop(**sizes)
+    center_crop(*, rounding='floor', **sizes)
     conform(spec)
     crop(**ranges)
+    decode(*, channels='RGB', value_type='uint8', orient=True, on_error='raise')
+    dot(other, *, axis=-1)
+    encode(format='png', *, quality=None)
+    fill_null(value)
     flatten()
     flip(axis)
+    l2_normalize(axis=-1)
+    max(axis=None)
+    min(axis=None)
     normalize(*, scale=1, mean=0, std=1, value_type='float32')
+    pad(*, value=0, align='start', truncate=False, **sizes)
+    pad_mask(*, align='start', truncate=False, **sizes)
     permute(order)
+    predict(model, *, input=None, output=None, batch_size=None, quantize=False)
+    quantize(scale, *, zero_point=0, value_type='int8')
     rearrange(pattern, /, **sizes)
     reorder_channels(order, *, source=None, axis=None)
     reshape(shape, *, mode='channel_first')
+    resize(*, shortest=None, longest=None, filter='bilinear', antialias=True, **sizes)
     retype(shape=None, *, dims=None, channels=None)
+    size(axis)
+    softmax(axis=-1)
     squeeze(axis=None)
+    std(axis=None)
+    sum(axis=None)
+    take(index, *, axis=0)
     to_array()
+    to_bytes()
     to_canonical()
     to_list()
+    to_packed()
+    top_k(k, *, labels=None)
     unsqueeze(axis, name=None)
 """
-PREDICT = "predict(model, *, input=None, output=None, batch_size=None)"
+MEAN = "mean(axis=None, *, mask=None)"
 SURFACE = {
     "ash": """
         Pipeline()
@@ -107,23 +158,27 @@ SURFACE = {
         TensorError
         TensorSpec(value_type, shape, dims=None, channels=None)
         TensorType(spec)
+        col(name, *more_names)
         dialects
         from_numpy(array, *, dims=None, channels=None)
+        iter_numpy(column)
         model_input(model, *, input=None, shape=None, dims=None, channels=None)
-        predict(column, model, *, input=None, output=None, batch_size=None)
+        predict(column, model, *, input=None, output=None, batch_size=None, quantize=False)
         ray
+        scan_images(source)
         spec_of(x)
         to_numpy(column, *, fill_null=None, copy=None)
-        transform_file(source, target, pipelines, *, overwrite=False)
+        transform_file(source, target, pipelines, *, overwrite=False, into=None, filesystem=None, progress=False)
     """,
     "ash.dialects": """
+        huggingface(source)
         mlnet_extract_pixels(*, colors='RGB', order='ARGB', interleave=False, offset=0, scale=1, as_float=True)
         ncnn_reshape(w, h=None, c=None, *, d=None, permute=False)
         onnx_reshape(shape)
         tflite_reshape(new_shape, *, layout='HWC')
     """,
     "ash.ray": """
-        predict(dataset, model, column, *, into='prediction', input=None, output=None, batch_size=None, **options)
+        predict(dataset, model, column, *, into='prediction', input=None, output=None, batch_size=None, quantize=False, **options)
         transform(dataset, pipeline, column, *, output=None, **options)
     """,
     "ash.TensorSpec('u8', 1)": """
@@ -131,23 +186,26 @@ SURFACE = {
         channel_axis
         channels
         dims
+        from_json(text)
         shape
         size
         to_arrow()
+        to_json()
         to_polars()
         value_type
     """,
     "ash.Pipeline()": f"""{VERBS}
         explain(spec)
         from_json(text)
+        mean(axis=None)
         output_spec(spec)
         then(other)
         to_json()
         transform(table, column, *, output=None)
     """,
-    "pl.col('t').tensor": VERBS + PREDICT,
-    "pl.Series().tensor": f"""{VERBS}{PREDICT}
-        preview(*, rows=16)
+    "pl.col('t').tensor": f"{VERBS}{MEAN}\nmean_rows()",
+    "pl.Series().tensor": f"""{VERBS}{MEAN}
+        preview(*, rows=16, captions=None, value_range=None)
         to_numpy(*, fill_null=None, copy=None)
         to_torch(*, fill_null=None)
     """,

@@ -98,3 +98,36 @@ def test_mlnet_subtracts_before_it_scales(kernels):
 def test_refusals(call, message):
     with pytest.raises(ash.TensorError, match=message):
         eval(f"dialects.{call}").output_spec(HWC)
+
+
+def test_ncnns_minus_233_means_absent():
+    assert ash.dialects.ncnn_reshape(4, -1, -233, d=-233) == ash.dialects.ncnn_reshape(4, -1)
+
+
+@pytest.mark.parametrize(
+    ("name", "document", "message"),
+    [
+        (
+            "preprocessor_config",
+            {"image_processor_type": "DonutImageProcessor"},
+            "'DonutImageProcessor'",
+        ),
+        ("preprocessor_config", {"size": 224}, "processor of a None model"),
+        (
+            "preprocessor_config",
+            {"image_processor_type": "ViTImageProcessor", "do_flip": True},
+            "do_flip=True",
+        ),
+        (
+            "preprocessor_config",
+            {"image_processor_type": "ViTImageProcessor", "resample": 5},
+            "resample=5",
+        ),
+        ("config", {"pretrained_cfg": {"crop_mode": "border"}}, "crop_mode='border'"),
+        ("config", {"model_type": "bert"}, "no preprocessor_config.json"),
+    ],
+)
+def test_unknown_preprocessing_is_refused_by_name(tmp_path, name, document, message):
+    (tmp_path / f"{name}.json").write_text(json.dumps(document))
+    with pytest.raises(ash.TensorError, match=message):
+        ash.dialects.huggingface(tmp_path)

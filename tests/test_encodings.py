@@ -216,3 +216,19 @@ def test_a_child_that_is_renamed_and_not_null(library):
 def test_unknown_extension_types_are_not_guessed_at(library):
     with pytest.raises(ash.TensorError, match="not a tensor type"):
         through(library, with_extension(fixed_lists(pixels()), "geo.point", ""), P.flatten())
+
+
+def test_a_shape_stands_in_for_pickled_metadata(library):
+    table = with_extension(
+        pa.array([[1, 2]]),
+        "ray.data.arrow_tensor",
+        pickle.dumps((2,), 0) if library == "polars" else pickle.dumps((2,)),
+    )
+    assert through(library, table, P.retype(2).flip(0))[1] == [[2, 1]]
+
+
+def test_lances_bfloat16_is_read_as_float32(library):
+    item = with_extension(pa.array([], pa.binary(2)), "lance.bfloat16", "").field("t")
+    halves = pa.array([each.tobytes()[2:] for each in np.float32([1.5, -2, 0.25, 8])], pa.binary(2))
+    table = pa.table({"t": pa.FixedSizeListArray.from_arrays(halves, type=pa.list_(item, 2))})
+    assert through(library, table[1:], P.flip(0)) == (ash.TensorSpec("float32", 2), [[8, 0.25]])

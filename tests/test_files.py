@@ -150,7 +150,7 @@ def test_refusals_change_nothing(earlier, tmp_path):
         ((source, target, FLIP["t"]), True, "must map"),
         ((source, tmp_path / "out.csv", FLIP), True, "names no format"),
         ((tmp_path / "absent.parquet", target, FLIP), True, "no such file"),
-        (("s3://bucket/in.parquet", target, FLIP), True, "local path"),
+        (("nowhere://bucket/in.parquet", target, FLIP), True, "cannot open"),
     ]:
         with pytest.raises(ash.TensorError, match=message):
             ash.transform_file(*arguments, overwrite=overwrite)
@@ -184,8 +184,10 @@ def test_a_write_that_runs_out_of_room(earlier, tmp_path, name):
 
 KILLED_WHILE_WRITING = """
     import os, signal
-    from arrowshape.files.backfill import shards_to_do
-    *finished, last = shards_to_do(*sys.argv[1:], {"t": ash.Pipeline().flip(0)}, overwrite=True)
+    from arrowshape.files.backfill import Backfill
+    *finished, last = Backfill(
+        *sys.argv[1:], {"t": ash.Pipeline().flip(0)}, overwrite=True
+    ).shards
     for shard in finished:
         shard.run()
     last.run(lambda rows: os.kill(os.getpid(), signal.SIGKILL))

@@ -1,6 +1,7 @@
 """Only parsing and planning may refuse. Set HYPOTHESIS_PROFILE=long for a long run."""
 
 import json
+import re
 import sys
 from functools import partial
 from itertools import zip_longest
@@ -13,11 +14,12 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import arrowshape as ash
-from arrowshape.cli.arguments import parse_order, parse_shape
+from arrowshape.cli.steps import parse_order, parse_shape
 from arrowshape.columns.foreign import READERS
 from arrowshape.transforms.saved import STEPS
+from arrowshape.types.metadata import OUR_NAMES
 from tests.helpers import HWC, fixed_lists, pixels, run_python, with_extension
-from tests.reference import Misfit, follow
+from tests.reference import Misfit, Unfollowable, follow
 
 WORDS = st.sampled_from(
     [
@@ -68,6 +70,20 @@ VALID_ARGUMENTS = {
         "value_type": "f16",
     },
     "conform": {"spec": SPEC},
+    "size": {"axis": "H"},
+    "pad": {"sizes": {"H": 7, "W": 3}, "value": 2, "align": "center", "truncate": True},
+    "pad_mask": {"sizes": {"W": 9}, "align": "start"},
+    "decode": {"channels": "L", "value_type": "uint16", "orient": False, "on_error": "null"},
+    "resize": {"sizes": {"H": 3, "W": 24}, "filter": "bicubic", "antialias": True},
+    "detr_resize": {"shortest": 6, "longest": 8},
+    "encode": {"format": "jpeg", "quality": 72},
+    "take": {"index": [2, -1], "axis": "W"},
+    **{verb: {"axis": ["H", 1]} for verb in ("sum", "mean", "std", "min", "max")},
+    **{verb: {"axis": "C"} for verb in ("argmax", "softmax", "l2_normalize")},
+    "top_k": {"k": 2, "labels": ["R", "G", "B"]},
+    "dot": {"other": [[1, 2], [3, 4], [0.5, 6]], "axis": 2},
+    "quantize": {"scale": 2, "zero_point": -1, "value_type": "int8"},
+    "fill_null": {"value": 3},
     "ncnn_reshape": {"w": 0, "h": -1, "c": 2, "d": 1, "permute": False},
     "tflite_reshape": {"new_shape": [1, -1, 3], "layout": "HWC"},
     "onnx_reshape": {"shape": [0, -1]},
@@ -80,12 +96,16 @@ VALID_METADATA = [
     {"datatype": {"Tensor": "UInt8"}},
     [[4, 6, 3], "uint8"],
     [4, 6, 3],
+    {"value_type": "uint8", "shape": [4, 6, 3], "dim_names": ["H", "W", "C"]},
+    {"shape": [None, None, 3], "dim_names": ["H", "W", "C"]},
+    {"uniform_shape": [None, 6, 3], "dim_names": ["H", "H", ""]},
 ]
 STORAGES = [
     fixed_lists(pixels(2)),
     pa.array(pixels(2).tolist()),
     pa.array([{"data": pixels(1).ravel().tolist(), "shape": [4, 6, 3]}]),
     pa.array([1, 2]),
+    pa.array([row.tobytes() for row in pixels(2)]),
 ]
 
 
@@ -125,20 +145,28 @@ def accepted(attempt):
 def check_run(pipeline, values=None, spec=HWC):
     """A plan that was accepted runs, and gives NumPy's values in the type that was planned."""
     values = pixels() if values is None else values
-    planned = pipeline and accepted(lambda: pipeline.output_spec(spec))
-    if planned is None:
+    if pipeline is None or accepted(lambda: pipeline.explain(spec)) is None:
         return
     column = ash.from_numpy(values, dims=spec.dims, channels=spec.channels)
+    planned, expected = accepted(lambda: pipeline.output_spec(spec)), None
+    if re.search(r"[0-9]{7}", repr(planned)):
+        return  # Within the limits, but too large to run here.
     try:
-        expected = follow(pipeline, values, spec)
+        expected = planned and follow(pipeline, values, spec)
     except Misfit:
         with pytest.raises(ash.TensorError, match="Cannot cast"):
             pipeline(column)
         return
-    result = pipeline.then(ash.Pipeline().retype(planned.shape))(column)
+    except Unfollowable:
+        pass
+    result = pipeline(column)
     result.validate(full=True)
-    assert ash.spec_of(result) == planned
-    np.testing.assert_array_equal(ash.to_numpy(result), expected, strict=True)
+    assert len(result) == len(column)
+    if expected is not None:
+        result = pipeline.then(ash.Pipeline().retype(planned))(column)
+        assert ash.spec_of(result) == planned
+        tolerance = 1e-2 if expected.dtype == "f2" else 1e-5 if expected.dtype.kind == "f" else 0
+        np.testing.assert_allclose(ash.to_numpy(result), expected, tolerance, 1e-30, strict=True)
 
 
 STEP = st.sampled_from(sorted(STEPS)).map(
@@ -159,14 +187,69 @@ def test_pipeline_json(text):
     check_run(pipeline)
 
 
+@pytest.mark.parametrize("verb", sorted(VALID_ARGUMENTS.keys() - {"decode", "top_k"}))
+def test_the_valid_arguments_are_accepted_and_so_run(verb):
+    pipeline = ash.Pipeline.from_json(
+        json.dumps({"version": 1, "steps": [{"verb": verb, **VALID_ARGUMENTS[verb]}]})
+    )
+    assert pipeline.explain(HWC)
+    check_run(pipeline)
+
+
+PROCESSORS = [
+    {
+        "image_processor_type": "CLIPImageProcessor",
+        "size": {"shortest_edge": 6},
+        "crop_size": 4,
+        "resample": 3,
+    },
+    {
+        "feature_extractor_type": "ConvNextFeatureExtractor",
+        "size": 4,
+        "crop_pct": 0.5,
+        "image_std": [1, 2, 3],
+    },
+    {
+        "feature_extractor_type": "DetrFeatureExtractor",
+        "size": 4,
+        "max_size": 24,
+        "do_rescale": True,
+    },
+    {
+        "pretrained_cfg": {
+            "input_size": [3, 4, 4],
+            "crop_pct": 0.5,
+            "crop_mode": "center",
+            "interpolation": "box",
+        }
+    },
+]
+
+
+@given(as_text(st.sampled_from(PROCESSORS).flatmap(mutated)))
+def test_published_preprocessing(tmp_path_factory, text):
+    folder = tmp_path_factory.getbasetemp() / (
+        "timm" if "pretrained_cfg" in text else "transformers"
+    )
+    folder.mkdir(exist_ok=True)
+    name = "config.json" if folder.name == "timm" else "preprocessor_config.json"
+    (folder / name).write_bytes(text.encode(errors="surrogatepass"))
+    check_run(accepted(lambda: ash.dialects.huggingface(folder)), pixels(1))
+
+
+@given(as_text(mutated(SPEC | {"shape": [3, None, 6]})))
+def test_spec_json(text):
+    spec = accepted(lambda: ash.TensorSpec.from_json(text))
+    assert spec is None or ash.TensorSpec.from_json(spec.to_json()) == ash.spec_of(spec.to_arrow())
+
+
 @given(STEP.flatmap(mutated))
 def test_one_step(step):
     check_run(accepted(lambda: ash.Pipeline.from_json(json.dumps({"version": 1, "steps": [step]}))))
 
 
 @given(
-    st.sampled_from(["arrowshape.tensor", "arrow.fixed_shape_tensor"])
-    | st.sampled_from(sorted(READERS)),
+    st.sampled_from([*OUR_NAMES, "arrow.fixed_shape_tensor"]) | st.sampled_from(sorted(READERS)),
     st.sampled_from(STORAGES),
     as_text(st.sampled_from(VALID_METADATA).flatmap(mutated)),
 )
@@ -186,7 +269,7 @@ def test_type_metadata(name, storage, metadata):
         run = partial(pipeline.transform, table, "t")
         result = accepted(run) if misdeclared or "permutation" in metadata else run()
         if result is not None:
-            values = np.concatenate([ash.to_numpy(result["t"]).ravel()])
+            values = np.concatenate([row.ravel() for row in ash.iter_numpy(result["t"])])
             np.testing.assert_array_equal(np.sort(values), np.sort(stored))
             assert len(pipeline(series)) == len(storage)
 

@@ -1,6 +1,7 @@
 """The compiled path: its values, its conversions, and when and whence it is loaded."""
 
 import shutil
+import tracemalloc
 
 import numpy as np
 import polars as pl
@@ -131,10 +132,10 @@ def test_the_bounds_check_sees_vector_loads(tmp_path):
         from arrowshape.kernels import compiled, schedule, stage
         byte = np.dtype("uint8")
         flip = stage.Stage(byte, byte, 64, (stage.Loop(64, -1),), 63)
-        shuffle, blocks, tables, _ = schedule.schedule(flip, 1)
+        shuffle, blocks, tables, _ = schedule.schedule(flip, 64)
         kernel = compiled.build(compiled.Recipe(shuffle, byte, byte, ()))
         try:
-            kernel(np.zeros(64, byte)[:63], np.zeros(64, byte), *tables, 0, blocks)
+            kernel(np.zeros(4095, byte), np.zeros(4096, byte), *tables, False, 0, blocks)
         except IndexError:
             print("caught")
     """
@@ -151,9 +152,58 @@ def test_processes_fill_an_empty_cache_together_and_a_later_one_reuses_it(tmp_pa
     log = run_python(LARGE_JOB, orders, NUMBA_CACHE_DIR=tmp_path, NUMBA_DEBUG_CACHE=1)
     assert (log.count("data loaded"), log.count("data saved")) == (2, 0)
 
-    for entry in tmp_path.rglob("*.nbc"):
-        entry.write_bytes(b"cut short")
-    assert run_python(LARGE_JOB, orders[:1], NUMBA_CACHE_DIR=tmp_path) == "True"
+    cut, zeroed = sorted(tmp_path.rglob("*.nbc"))
+    cut.write_bytes(cut.read_bytes()[:900])
+    with zeroed.open("r+b") as file:
+        file.seek(512)
+        file.write(bytes(512))
+    for loaded_and_saved in [(0, 2), (2, 0)]:
+        log = run_python(LARGE_JOB, orders, NUMBA_CACHE_DIR=tmp_path, NUMBA_DEBUG_CACHE=1)
+        assert (log.count("data loaded"), log.count("data saved")) == loaded_and_saved
+
+
+def test_ctrl_c_during_the_first_large_call_breaks_no_later_one():
+    code = """
+        import os, signal
+        class Interrupter:
+            def find_spec(self, name, *_):
+                if name == "numba.core.types":
+                    os.kill(os.getpid(), signal.SIGINT)
+        sys.meta_path.insert(0, Interrupter())
+        values = np.arange(6000).reshape(1, 20, 300)
+        try:
+            ash.Pipeline().flip(1)(values)
+        except KeyboardInterrupt:
+            print(ash.Pipeline().flip(1)(values)[0, 0, 0])
+    """
+    assert run_python(code, ARROWSHAPE_KERNELS="numba") == "299"
+
+
+def test_after_one_call_no_batch_size_compiles():
+    code = """
+        from arrowshape.kernels import compiled
+        turn = ash.Pipeline().permute([1, 0])
+        for rows in [*range(1, 65), 3_000_000]:
+            values = np.arange(rows * 15).astype("uint8").reshape(rows, 3, 5)
+            assert np.array_equal(turn(values), values.swapaxes(1, 2))
+        print(compiled.build.cache_info().misses)
+    """
+    assert run_python(code, ARROWSHAPE_KERNELS="numba") == "1"
+
+
+def test_stages_share_their_scratch_space(monkeypatch):
+    monkeypatch.setenv("ARROWSHAPE_KERNELS", "numpy")
+    values, pipeline = pixels(100, (100, 70)), P
+    for _ in range(30):
+        pipeline = pipeline.permute([1, 0]).retype((100, 70))
+    tracemalloc.start()
+    result = pipeline(values)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 8 * values.nbytes
+    for _ in range(30):
+        values = values.swapaxes(1, 2).reshape(values.shape)
+    np.testing.assert_array_equal(result, values)
 
 
 def test_an_install_with_nowhere_to_cache_still_compiles(tmp_path):

@@ -84,3 +84,13 @@ def test_masked_values_are_not_lost():
 def test_arrays_that_are_not_tensors_are_refused(array):
     with pytest.raises(ash.TensorError):
         ash.from_numpy(array)
+
+
+def test_one_image_in_place_of_rows_gets_a_hint():
+    for call in (
+        lambda x: ash.from_numpy(x, dims="HWC"),
+        ash.Pipeline().retype(dims="HWC"),
+        ash.Pipeline().permute([2, 0, 1]),
+    ):
+        with pytest.raises(ash.TensorError, match=r"array\[None\]"):
+            call(pixels()[0])

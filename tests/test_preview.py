@@ -50,3 +50,32 @@ def test_small_grey_pictures_are_enlarged_and_null_rows_are_grey():
 def test_what_is_not_a_picture_is_refused(series, message):
     with pytest.raises(ash.TensorError, match=message):
         series.tensor.preview()
+
+
+def test_a_dark_photo_stays_dark_and_a_class_mask_shows():
+    dark = pl.Series(images(CAT[None] // 32)).tensor.normalize(
+        scale=1 / 255, mean=[0.485, 0.456, 0.406], std=0.225
+    )
+    assert first_cell(dark).max() < 40
+    assert set(first_cell(pl.Series(CAT[None, :, :, 0] // 100)).ravel()) == {0, 128, 255}
+    assert first_cell(pl.Series(images(CAT[None] // 32))).max() < 8
+
+
+def test_a_value_range_and_captions():
+    sheet = np.asarray(
+        PHOTO.tensor.normalize(mean=50).tensor.preview(
+            value_range=(-50, 205), captions=pl.Series(["cat"])
+        )
+    )
+    np.testing.assert_array_equal(sheet[4:228, 4:228], CAT)
+    assert sheet[228:244].min() < 100
+    with pytest.raises(ash.TensorError, match="low < high"):
+        PHOTO.tensor.preview(value_range=(1, 1))
+
+
+def test_ragged_rows_keep_their_proportions():
+    column = pl.Series(ash.from_numpy([CAT[:100], CAT[:, :50]], dims="HWC"))
+    for each in (column, column.tensor.encode()):
+        sheet = np.asarray(each.tensor.preview())
+        np.testing.assert_array_equal(sheet[4:104, 4:228], CAT[:100])
+        np.testing.assert_array_equal(sheet[4:228, 232:282], CAT[:, :50])

@@ -171,3 +171,18 @@ def test_importing_again_is_harmless():
         print(pl.Series(old).tensor.unsqueeze(0).dtype)
     """
     assert run_python(code) == "tensor[f64, 1x2]"
+
+
+def test_usual_letters_may_be_lower_case():
+    assert ash.TensorSpec("u8", (4, 6, 3), "hwc", "rgb") == HWC
+    with pytest.raises(ash.TensorError, match="is one name"):
+        ash.TensorSpec("u8", 4, "C", "gray")
+
+
+@pytest.mark.parametrize(
+    "names", [["node", "node"], ["", "x"], ["C", "channel"], ["C:a", "y"], ["", ""]]
+)
+def test_any_names_of_the_canonical_type_open(names):
+    square = pa.fixed_shape_tensor(pa.uint8(), (2, 2), names)
+    column = pa.ExtensionArray.from_storage(square, pa.array([[1, 2, 3, 4]], square.storage_type))
+    assert ash.Pipeline().permute([1, 0])(column).to_pylist() == [[1, 3, 2, 4]]

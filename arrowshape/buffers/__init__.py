@@ -1,1 +1,1 @@
-"""Arrow buffers as NumPy arrays. Only this package knows about bit and value offsets."""
+"""Batches of rows over Arrow's buffers. Only this package knows about bit and value offsets."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
@@ -17,6 +18,7 @@ NUMPY_TYPES: dict[pa.DataType, np.dtype[Any]] = {
 
 
 ARROW_TYPES = {dtype: value_type for value_type, dtype in NUMPY_TYPES.items()}
+_SMALL_COUNT = 1 << 12
 
 
 def numbers(array: pa.Array) -> NDArray[Any]:
@@ -39,6 +41,8 @@ def from_numbers(values: NDArray[Any], valid: pa.Buffer | None = None) -> pa.Arr
 
 def allocate(count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Take memory from Arrow's pool, which reuses pages that `np.empty` would fault in."""
+    if count < _SMALL_COUNT:
+        return np.empty(count, dtype)
     return np.frombuffer(pa.allocate_buffer(count * dtype.itemsize), dtype)
 
 
@@ -60,6 +64,32 @@ def validity_buffer(array: pa.Array) -> pa.Buffer | None:
     if array.offset % 8 == 0:
         return array.buffers()[0].slice(array.offset // 8)
     return array.is_valid().buffers()[1]
+
+
+def valid(array: pa.Array) -> NDArray[np.bool_]:
+    return numbers(array.is_valid())
+
+
+def integers(array: pa.Array, null: int = -1) -> NDArray[np.int64]:
+    values = numbers(array).astype(np.int64)
+    return np.where(valid(array), values, null) if array.null_count else values
+
+
+def lengths(lists: pa.Array) -> NDArray[np.int64]:
+    """Give the length of each list, or 0 for a null."""
+    return integers(pc.list_value_length(lists), null=0)
+
+
+def offsets_of(lengths: NDArray[Any]) -> NDArray[np.int64]:
+    return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64, copy=False)
+
+
+def large_lists(values: pa.Array, offsets: NDArray[np.int64], validity: pa.Buffer | None) -> Any:
+    # A plain list's offsets would wrap past 2**31 values.
+    buffers = [validity, pa.py_buffer(offsets)]
+    return pa.Array.from_buffers(
+        pa.large_list(values.type), len(offsets) - 1, buffers, children=[values]
+    )
 
 
 def without_offset(array: pa.Array) -> pa.Array:

@@ -1,27 +1,41 @@
-"""The form that every column takes between reading and writing."""
+"""Rows that all hold the same number of values."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from arrowshape.buffers import flat
+from arrowshape.buffers.values import Values
 from arrowshape.errors import TensorError, shown
 
 
-@dataclass(frozen=True)
-class Rows:
-    """Rows of `size` values each, end to end. Null rows keep their slots."""
+class Rows(Values):
+    """Rows of `size` values each, end to end. Null rows keep their slots.
 
-    values: pa.Array
-    size: int
-    validity: pa.Buffer | None = None
-    """A bit for each row, from bit 0; `None` when no row is null."""
+    A plain column, of any Arrow type, is rows of one value.
+    """
+
+    __slots__ = ("size", "validity")
+
+    def __init__(self, values: Any, size: int, validity: pa.Buffer | None = None) -> None:
+        self._values = values
+        self.size = size
+        self.validity = validity
+        """A bit for each row, from bit 0; `None` when no row is null."""
+
+    @classmethod
+    def of_plain(cls, values: pa.Array) -> Rows:
+        return cls(values, 1, flat.validity_buffer(values))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Rows]) -> Rows:
+        """Join parts that have no null rows."""
+        return cls(pa.concat_arrays([part.values for part in parts]), parts[0].size)
 
     @classmethod
     def of(cls, lists: pa.FixedSizeListArray) -> Rows:
@@ -35,7 +49,11 @@ class Rows:
         return cls(values, size, flat.validity_buffer(lists))
 
     def __len__(self) -> int:
-        return len(self.values) // self.size
+        return len(self._values) // self.size
+
+    @property
+    def has_null_rows(self) -> bool:
+        return self.validity is not None
 
     def valid(self) -> NDArray[np.bool_]:
         """Mark the rows that are not null."""
@@ -52,11 +70,13 @@ class Rows:
 
     def has_null_elements(self) -> bool:
         """Tell whether a row that is not null holds a null."""
-        if self.values.null_count == 0:
+        if not self.has_null_values:
             return False
         return not flat.nulls_only_under(np.flatnonzero(~self.valid()), self.values, self.size)
 
     def slice(self, start: int, count: int) -> Rows:
+        if self.validity is None:
+            return Rows(self._values[start * self.size : (start + count) * self.size], self.size)
         return Rows.of(self.to_lists().slice(start, count))
 
     def to_lists(self, storage: pa.DataType | None = None) -> pa.FixedSizeListArray:
@@ -69,19 +89,21 @@ class Rows:
             return self.values
         if self.values.type in flat.NUMPY_TYPES:
             return flat.from_numbers(flat.numbers(self.values), flat.pack(self.valid_slots()))
-        return pc.if_else(flat.from_numbers(self.valid_slots()), self.values, None)
+        slots = np.arange(len(self.values))
+        return self.values.take(flat.from_numbers(slots, flat.pack(self.valid_slots())))
 
-    def without_null_rows(self) -> Rows:
-        if self.validity is None:
-            return self
-        return Rows(self.to_lists().flatten(), self.size)
+    def kept(self, rows: NDArray[np.bool_]) -> Rows:
+        """Keep the marked rows, none of which is null."""
+        if rows.all():
+            return Rows(self._values, self.size)
+        return Rows(Rows(self._values, self.size, flat.pack(rows)).to_lists().flatten(), self.size)
 
     def spread(self, valid: NDArray[np.bool_]) -> Rows:
         """Put these rows where `valid` is true, with null rows between them."""
         if valid.all():
             return self
-        if self.values.type in flat.NUMPY_TYPES and self.values.null_count == 0:
-            dense = flat.numbers(self.values).reshape(-1, self.size)
+        if self.holds_numbers and not self.has_null_values:
+            dense = self.numbers().reshape(-1, self.size)
             spaced = np.zeros((len(valid), self.size), dense.dtype)
             spaced[valid] = dense
             return Rows(flat.from_numbers(spaced.ravel()), self.size, flat.pack(valid))
@@ -98,7 +120,7 @@ class Rows:
                     f"NumPy has no nulls, but the column has {found}. "
                     "Drop them, or pass fill_null=... to arrowshape.to_numpy."
                 )
-            filler = _scalar(fill_null, values.type)
+            filler = exact_scalar(fill_null, values.type, "fill_null")
             if values.type in flat.NUMPY_TYPES:
                 return np.where(self.valid_slots(), flat.numbers(values), filler)
             values = self.values_with_row_nulls().fill_null(filler)
@@ -109,7 +131,7 @@ class Rows:
         return view
 
 
-def _scalar(value: Any, value_type: pa.DataType) -> Any:
+def exact_scalar(value: Any, value_type: pa.DataType, what: str) -> Any:
     """Convert a filler to the column's own type, refusing one that would change."""
     try:
         if value_type not in flat.NUMPY_TYPES:
@@ -126,5 +148,5 @@ def _scalar(value: Any, value_type: pa.DataType) -> Any:
     except (ValueError, TypeError, ArithmeticError, pa.ArrowException):
         pass
     raise TensorError(
-        f"fill_null={shown(value)} is not a {value_type} value. Choose one that is, or cast first."
+        f"{what}={shown(value)} is not a {value_type} value. Choose one that is, or cast first."
     )

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 from collections.abc import Sequence
 
 from arrowshape.cli import commands
 from arrowshape.cli.arguments import parser
-from arrowshape.errors import TensorError
+from arrowshape.errors import TensorError, printable
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # A pipe need not be UTF-8.
+            stream.reconfigure(errors="backslashreplace")
     arguments = parser().parse_args(argv)
     try:
         getattr(commands, arguments.command)(arguments)
@@ -21,7 +25,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (TensorError, OSError) as error:
-        print("arrowshape: error:", *str(error).split(), file=sys.stderr)
+        print(
+            "arrowshape: error:", printable(str(error).strip().replace("\n", " ")), file=sys.stderr
+        )
         return 1
     except KeyboardInterrupt:
         print("arrowshape: interrupted; finished files are whole", file=sys.stderr)

@@ -1,25 +1,23 @@
-"""The command line's flags, and the pipeline that they spell."""
+"""The command line's flags."""
 
 from __future__ import annotations
 
 import argparse
-import re
 from pathlib import Path
 from typing import NoReturn
 
-from arrowshape.errors import TensorError, prefixed, shown
-from arrowshape.limits import MAX_PIPELINE_BYTES
+from arrowshape.errors import printable
 from arrowshape.preview import DEFAULT_ROWS
-from arrowshape.transforms.pipeline import Pipeline
 from arrowshape.version import __version__
 
-_INTEGER = re.compile(r"-?[0-9]{1,20}")
-_FLAGS = ("retype", "dims", "channels", "reorder_channels", "permute", "canonical")
+_SOURCE = (
+    "the path or URI of a Parquet, Arrow, .npy or .npz file, or of a folder of those or of images"
+)
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"arrowshape: error: {message}. See '{self.prog} --help'.\n")
+        self.exit(2, f"arrowshape: error: {printable(message)}. See '{self.prog} --help'.\n")
 
 
 def parser() -> argparse.ArgumentParser:
@@ -44,9 +42,8 @@ def parser() -> argparse.ArgumentParser:
     inspect.add_argument(
         "paths",
         nargs="+",
-        type=Path,
         metavar="PATH",
-        help="a Parquet, Arrow or .npy file, a folder, or a model",
+        help=f"{_SOURCE}; or a model",
     )
     inspect.add_argument("--json", action="store_true", help="print JSON")
 
@@ -55,17 +52,19 @@ def parser() -> argparse.ArgumentParser:
         "rewrite a column of a file or a folder, in bounded memory",
         "in.parquet out.parquet --column image --permute CHW",
     )
-    apply.add_argument(
-        "source", metavar="SOURCE", help="a Parquet, Arrow or .npy file, or a folder"
-    )
+    apply.add_argument("source", metavar="SOURCE", help=_SOURCE)
     apply.add_argument(
         "target",
         metavar="TARGET",
         help="a .parquet, .arrow or .arrows file, or a folder; run again to resume a folder",
     )
-    apply.add_argument("--column", required=True, metavar="NAME", help="the column to transform")
+    apply.add_argument("--into", metavar="NAME", help="put the result in a new column")
     apply.add_argument("--overwrite", action="store_true", help="replace files that exist")
-    apply.add_argument("--dry-run", action="store_true", help="print the plan, and write nothing")
+    apply.add_argument(
+        "--dry-run",
+        action="store_true",
+        help="make every check and print the plan, but write nothing",
+    )
     apply.add_argument(
         "--engine",
         choices=("local", "ray"),
@@ -73,21 +72,32 @@ def parser() -> argparse.ArgumentParser:
         help="ray runs a task for each file, on the cluster at RAY_ADDRESS",
     )
     _add_steps(apply)
+    model = apply.add_argument_group("model", "Scores the column after the other steps.")
+    model.add_argument("--model", metavar="FILE", help="an ONNX, TFLite, Keras or SavedModel path")
+    model.add_argument("--input", metavar="NAME", help="the input that the column feeds")
+    model.add_argument(
+        "--output",
+        dest="outputs",
+        action="append",
+        metavar="NAME",
+        help="the output to keep; give several for a struct",
+    )
+    model.add_argument("--batch-size", type=int, metavar="N", help="the most rows for one call")
+    model.add_argument(
+        "--quantize", action="store_true", help="use real values at quantised inputs and outputs"
+    )
 
     show = command(
         "show",
         "draw a contact sheet of a column's first rows",
         "photos.parquet --column image -o grid.png",
     )
-    show.add_argument(
-        "path", type=Path, metavar="PATH", help="a Parquet, Arrow or .npy file, or a folder"
-    )
-    show.add_argument("--column", required=True, metavar="NAME", help="the column to draw")
+    show.add_argument("path", metavar="PATH", help=_SOURCE)
+    show.add_argument("--captions", metavar="NAME", help="a column to write under the pictures")
     show.add_argument(
         "-o",
         "--output",
         required=True,
-        type=Path,
         metavar="FILE",
         help="the picture to write, such as grid.png",
     )
@@ -103,9 +113,13 @@ def parser() -> argparse.ArgumentParser:
 
 
 def _add_steps(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--column", metavar="NAME", help="the column; image by default, where images are decoded"
+    )
     steps = command.add_argument_group(
         "steps", "A saved pipeline, or flags, which run in the order listed here."
     )
+    steps.add_argument("--decode", action="store_true", help="decode image files to RGB")
     steps.add_argument("--pipeline", type=Path, metavar="FILE", help="JSON from Pipeline.to_json")
     steps.add_argument("--retype", metavar="SHAPE", help="declare the shape, as in 28x28 or 3x-1")
     steps.add_argument("--dims", metavar="NAMES", help="name the axes, as in HWC or time,mel")
@@ -113,50 +127,19 @@ def _add_steps(command: argparse.ArgumentParser) -> None:
         "--channels", metavar="LABELS", help="label the channels, as in RGB or left,right"
     )
     steps.add_argument(
+        "--resize",
+        metavar="SIZE",
+        help="resize to HxW, as in 224x224, or the shorter side, as in 256",
+    )
+    steps.add_argument(
+        "--preprocess",
+        metavar="MODEL",
+        help="do a model's published preprocessing, by its folder or its name on the Hugging Face hub",
+    )
+    steps.add_argument(
         "--reorder-channels", metavar="ORDER", help="pick channels, as in BGR or 2,1,0"
     )
     steps.add_argument("--permute", metavar="ORDER", help="move axes, as in CHW or 2,0,1")
-    steps.add_argument("--canonical", action="store_true", help="write arrow.fixed_shape_tensor")
-
-
-def pipeline_from(arguments: argparse.Namespace) -> Pipeline | None:
-    flagged = [name for name in _FLAGS if getattr(arguments, name) not in (None, False)]
-    if arguments.pipeline is not None:
-        if flagged:
-            raise TensorError(
-                f"--pipeline and --{flagged[0].replace('_', '-')} both give the steps. Use one."
-            )
-        with arguments.pipeline.open("rb") as file, prefixed(str(arguments.pipeline)):
-            return Pipeline.from_json(file.read(MAX_PIPELINE_BYTES + 1))
-    if not flagged:
-        return None
-    pipeline = Pipeline()
-    if {"retype", "dims", "channels"} & set(flagged):
-        shape = None if arguments.retype is None else parse_shape(arguments.retype)
-        dims, channels = (
-            None if text is None else _names(text) for text in (arguments.dims, arguments.channels)
-        )
-        pipeline = pipeline.retype(shape, dims=dims, channels=channels)
-    if arguments.reorder_channels is not None:
-        pipeline = pipeline.reorder_channels(parse_order(arguments.reorder_channels))
-    if arguments.permute is not None:
-        pipeline = pipeline.permute(parse_order(arguments.permute))
-    return pipeline.to_canonical() if arguments.canonical else pipeline
-
-
-def parse_shape(text: str) -> list[int]:
-    """Read 28x28, or the same as Python prints it."""
-    parts = re.split("[xX,\N{MULTIPLICATION SIGN}]", text.strip("()[] ").removesuffix(","))
-    sizes = [part.strip() for part in parts]
-    if not all(map(_INTEGER.fullmatch, sizes)):
-        raise TensorError(f"--retype takes sizes joined by x, as in 28x28, not {shown(text)}.")
-    return [int(size) for size in sizes]
-
-
-def parse_order(text: str) -> str | list[str] | list[int]:
-    items = [item.strip() for item in text.split(",")]
-    return [int(item) for item in items] if all(map(_INTEGER.fullmatch, items)) else _names(text)
-
-
-def _names(text: str) -> str | list[str]:
-    return [name.strip() for name in text.split(",")] if "," in text else text.strip()
+    stored = steps.add_mutually_exclusive_group()
+    stored.add_argument("--packed", action="store_true", help="write each row as one binary value")
+    stored.add_argument("--canonical", action="store_true", help="write arrow.fixed_shape_tensor")

@@ -3,92 +3,114 @@
 from __future__ import annotations
 
 import json
+import sys
 from argparse import Namespace
 from collections.abc import Iterator
-from pathlib import Path
 
 import pyarrow as pa
 
 from arrowshape import parsing, ray
-from arrowshape.cli.arguments import pipeline_from
-from arrowshape.cli.progress import progress_bar
-from arrowshape.columns.chunks import field_index
-from arrowshape.errors import TensorError, import_extra, prefixed, shown
+from arrowshape.cli.steps import column_from, pipeline_from
+from arrowshape.columns.recognize import extension_name
+from arrowshape.errors import TensorError, printable, shown
 from arrowshape.files import inspection
-from arrowshape.files.backfill import shards_to_do
-from arrowshape.files.sinks import atomically
-from arrowshape.files.sources import data_files, open_source, reading
+from arrowshape.files.atomic import atomically, remove_leftovers
+from arrowshape.files.backfill import Backfill
+from arrowshape.files.locations import Location, located
+from arrowshape.files.sources import open_source, sources_in
+from arrowshape.files.sources.base import Budget, reading
+from arrowshape.images import formats
 from arrowshape.preview import contact_sheet
 from arrowshape.transforms.pipeline import Pipeline
+from arrowshape.transforms.tables import column_at, field_at, field_path
 
 
 def inspect(arguments: Namespace) -> None:
-    report = inspection.inspect(arguments.paths)
-    print(json.dumps(report, indent=2) if arguments.json else "\n".join(inspection.as_text(report)))
+    report = inspection.inspect(located(path, "PATH") for path in arguments.paths)
+    if arguments.json:
+        print(json.dumps(report, indent=2))
+    else:
+        print(*map(printable, inspection.as_text(report)), sep="\n")
 
 
 def apply(arguments: Namespace) -> None:
-    pipeline = pipeline_from(arguments)
+    column, pipeline = column_from(arguments), pipeline_from(arguments)
     if pipeline is None:
         raise TensorError(
             "There are no steps to apply. Give --pipeline FILE, or flags such as --permute CHW."
         )
-    if arguments.dry_run:
-        print("\n\n".join(_explanations(Path(arguments.source), arguments.column, pipeline)))
-        return
-    shards = shards_to_do(
+    into = None if arguments.into is None else {column: arguments.into}
+    job = Backfill(
         arguments.source,
         arguments.target,
-        {arguments.column: pipeline},
+        {column: pipeline},
         overwrite=arguments.overwrite,
+        into=into,
     )
-    with progress_bar(lambda: sum(_rows(shard.source) for shard in shards), "rows") as advance:
-        if arguments.engine == "ray" and shards:
-            ray.run_shards(shards, lambda shard: advance(_rows(shard.source)))
-        else:
-            for shard in shards:
-                shard.run(advance)
-    print(f"Wrote {len(shards)} file{'' if len(shards) == 1 else 's'} to {arguments.target}")
+    if job.omissions:
+        print(f"arrowshape: {job.omissions}", file=sys.stderr)
+    if arguments.dry_run:
+        print(*_explanations(job), sep="\n\n")
+    else:
+        job.run(
+            progress=sys.stderr.isatty(),
+            engine=ray.run_shards if arguments.engine == "ray" else None,
+        )
+    verb, count = "\nWould write" if arguments.dry_run else "Wrote", len(job.shards)
+    target = (
+        located(arguments.target, "TARGET")
+        if "://" in arguments.target
+        else printable(arguments.target)
+    )
+    print(f"{verb} {count} file{'' if count == 1 else 's'} to {target}")
 
 
 def show(arguments: Namespace) -> None:
-    formats = import_extra("PIL.Image", "preview").registered_extensions()
-    suffix = arguments.output.suffix.lower()
-    if suffix not in (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".gif", ".tif", ".tiff"):
-        raise TensorError(f"{arguments.output} names no picture format. End it in .png.")
+    from PIL import Image
+
+    target = located(arguments.output, "--output")
+    if target.suffix not in formats.SUFFIXES:
+        raise TensorError(f"{target} names no picture format. End it in .png.")
     rows = parsing.positive(arguments.rows, "--rows")
-    chunks = _first_rows(
-        arguments.path, arguments.column, pipeline_from(arguments) or Pipeline(), rows
+    column, pipeline = column_from(arguments), pipeline_from(arguments) or Pipeline()
+    pictures, captions = _first_rows(
+        located(arguments.path, "PATH"), column, pipeline, rows, arguments.captions
     )
-    sheet = contact_sheet(chunks, rows)
-    with atomically(arguments.output, overwrite=True) as file:
-        sheet.save(file, formats[suffix])
+    sheet = contact_sheet(pictures, rows, captions)
+    remove_leftovers([target])
+    with atomically(target, overwrite=True) as file:
+        sheet.save(file, Image.registered_extensions()[target.suffix])
 
 
-def _rows(path: Path) -> int:
-    with open_source(path) as source, reading():
-        return source.rows()
-
-
-def _explanations(path: Path, column: str, pipeline: Pipeline) -> Iterator[str]:
+def _explanations(job: Backfill) -> Iterator[str]:
     """Explain once for each type that the shards have."""
-    files: dict[str, list[Path]] = {}
-    for file in data_files(path):
-        with open_source(file, column) as source:
-            field = source.schema.field(field_index(source.schema, column))
-            with prefixed(f"Column {shown(column)}"):
-                files.setdefault(pipeline.explain(field), []).append(file)
+    files: dict[str, list[Location]] = {}
+    for file, survey in job.surveys.items():
+        files.setdefault(survey.explanation, []).append(file)
     for explanation, (first, *others) in files.items():
         yield f"{first}{f' and {len(others)} more' if others else ''}\n{explanation}"
 
 
-def _first_rows(path: Path, column: str, pipeline: Pipeline, rows: int) -> pa.ChunkedArray:
+def _first_rows(
+    location: Location, column: str, pipeline: Pipeline, rows: int, captions: str | None
+) -> tuple[pa.ChunkedArray, list[object] | None]:
     chunks: list[pa.Array] = []
-    for file in data_files(path):
-        with open_source(file, column) as source, reading():
-            field_index(source.schema, column)
-            for batch in source.batches(columns=[column]):
-                chunk = pipeline.transform(batch[: rows - sum(map(len, chunks))], column)[column]
+    texts: list[object] = []
+    keys = [column, *([captions] if captions else [])]
+    for file in sources_in(location):
+        with open_source(file, keys) as source, reading():
+            names = sorted(
+                {source.schema[field_path(list(source.schema), key)[0]].name for key in keys}
+            )
+            for batch in source.batches(Budget(row_bytes=Budget().nbytes // rows), names):
+                batch = batch[: rows - sum(map(len, chunks))]
+                paths = [field_path(list(batch.schema), key) for key in keys]
+                texts += column_at(batch, paths[-1]).to_pylist() if captions else []
+                # Image files are drawn as they are, but other tools' types must be read first.
+                is_bare = pipeline == Pipeline() and not extension_name(
+                    field_at(batch.schema, paths[0])
+                )
+                chunk = column_at(batch if is_bare else pipeline.transform(batch, column), paths[0])
                 if chunks and chunk.type != chunks[0].type:
                     raise TensorError(
                         f"Its {shown(column)} is not of the same type as in earlier shards. Show "
@@ -96,7 +118,7 @@ def _first_rows(path: Path, column: str, pipeline: Pipeline, rows: int) -> pa.Ch
                     )
                 chunks.append(chunk)
                 if sum(map(len, chunks)) == rows:
-                    return pa.chunked_array(chunks)
+                    return pa.chunked_array(chunks), texts or None
     if not chunks:
-        raise TensorError(f"{path} has no rows to show.")
-    return pa.chunked_array(chunks)
+        raise TensorError(f"{location} has no rows to show.")
+    return pa.chunked_array(chunks), texts or None

@@ -1,1 +1,1 @@
-"""Columns of every encoding, to and from `Rows`."""
+"""Users' columns: recognising their types, and getting their chunks in and out."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,38 +11,68 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from arrowshape.buffers import flat
+from arrowshape.buffers.batch import Batch, Fields
+from arrowshape.buffers.ragged import Ragged
 from arrowshape.buffers.rows import Rows
-from arrowshape.columns.chunks import Column, Job, chunks_of
-from arrowshape.columns.recognize import encoding_of
-from arrowshape.columns.write import OutputType
-from arrowshape.errors import TensorError
-from arrowshape.storage.lists import read
+from arrowshape.columns.chunks import Column, chunks_of, read_chunks
+from arrowshape.columns.recognize import column_type
+from arrowshape.errors import TensorError, shown
+from arrowshape.storage.base import ColumnType
+from arrowshape.storage.binary import Bytes
+from arrowshape.storage.plain import Struct
+from arrowshape.storage.variable import stored_like
+from arrowshape.types.spec import TensorSpec
+
+ONE_ROW_HINT = "The array's first axis counts the rows. If it is one row, pass array[None]."
 
 
 def from_numpy(
-    array: NDArray[Any],
+    array: NDArray[Any] | Sequence[NDArray[Any] | None],
     *,
     dims: str | Sequence[str] | None = None,
     channels: str | Sequence[str] | None = None,
 ) -> pa.ExtensionArray:
-    """Make an Arrow tensor column of an array whose first axis is the rows.
+    """Make an Arrow tensor column.
 
     A C-contiguous array of numbers is shared, not copied, so do not write to it afterwards.
     The masked values of a masked array become null elements.
+
+    Parameters
+    ----------
+    array
+        An array whose first axis is the rows, or a list with an array, or ``None``, for each
+        row. The axes in which a list's arrays differ are left open.
+    dims
+        A name for each axis of a row.
+    channels
+        A label for each channel.
 
     Examples
     --------
     >>> images = ash.from_numpy(np.zeros((8, 4, 6, 3), "uint8"), dims="HWC", channels="RGB")
     >>> pl.Series("image", images).dtype
     tensor[u8, 4x6x3, HWC, RGB]
+    >>> ash.from_numpy([np.zeros((80, 7)), None, np.zeros((80, 9))]).type
+    tensor[f64, 80x?]
     """
-    if not isinstance(array, np.ndarray):
+    batch: Batch
+    if isinstance(array, list | tuple):
+        spec, batch = _of_list(array)
+    elif isinstance(array, np.ndarray):
+        spec = column_type(array).spec
+        batch = Rows(_flat_values(array, spec.value_type), spec.size)
+    else:
         raise TensorError(
-            f"from_numpy needs a NumPy array, not a {type(array).__name__}. Use np.asarray."
+            f"from_numpy needs a NumPy array or a list of them, not a {type(array).__name__}. "
+            "Use np.asarray."
         )
-    spec = replace(encoding_of(array).spec(), dims=dims, channels=channels)  # type: ignore[arg-type]
-    rows = Rows(_flat_values(array, spec.value_type), spec.size)
-    return OutputType(spec, "tensor").wrap(rows)
+    try:
+        spec = replace(spec, dims=dims, channels=channels)  # type: ignore[arg-type]
+    except TensorError as error:
+        if isinstance(dims, Sequence) and len(dims) == len(spec.shape) + 1:
+            raise TensorError(f"{error} {ONE_ROW_HINT}") from None
+        raise
+    return stored_like(None, spec).write(batch)
 
 
 def to_numpy(column: Column, *, fill_null: Any = None, copy: bool | None = None) -> NDArray[Any]:
@@ -65,39 +95,122 @@ def to_numpy(column: Column, *, fill_null: Any = None, copy: bool | None = None)
     array([[1, 2],
            [0, 0]], dtype=uint8)
     """
-    if not isinstance(column, Column):
+    source = _type_of(column, "to_numpy")
+    stored = source.stored_spec
+    if stored.size is None:
         raise TensorError(
-            f"to_numpy needs a Series or a pyarrow array, not a {type(column).__name__}. Select "
-            f"one column."
+            f"The rows of {stored} differ in shape, so they are not one array. Resize, crop or pad "
+            "them first, or take them one by one with arrowshape.iter_numpy."
         )
-    encoding = encoding_of(column)
-    stored = encoding.stored_spec()
-    chunks = [read(chunk, encoding) for chunk in chunks_of(column) if len(chunk)]
+    chunks = [rows for rows in read_chunks(column, source) if len(rows)]
     chunks = chunks or [Rows(pa.nulls(0, stored.value_type), stored.size)]
     parts = [rows.to_numpy(fill_null) for rows in chunks]
     if copy is False and len(column) and (reason := _why_it_copies(chunks, parts[0])):
         raise TensorError(f"to_numpy(copy=False) cannot give a view: {reason}. Leave copy unset.")
     values = np.concatenate(parts) if len(parts) > 1 else parts[0]
     result = values.reshape(len(column), *stored.shape)
-    if encoding.permutation is not None:
-        result = result.transpose(0, *(axis + 1 for axis in encoding.permutation))
+    if source.permutation is not None:
+        result = result.transpose(0, *(axis + 1 for axis in source.permutation))
     return np.require(result, requirements=["C", "W"]) if copy else result
 
 
-def map_ndarray(array: NDArray[Any], job: Job) -> NDArray[Any]:
-    """Run a job on a rows-first array. Where nothing moves, the result is a view of it."""
-    shape = (len(array), *job.output.spec.shape)
-    if job.moves_nothing:
-        return array.reshape(shape)
+def iter_numpy(column: Column) -> Iterator[NDArray[Any] | None]:
+    """Yield each row as a read-only array, or ``None`` if it is null.
+
+    A null element is an error; use `fill_null` first.
+
+    Parameters
+    ----------
+    column
+        A Polars Series, or a pyarrow array or chunked array, of fixed or open sizes.
+
+    Examples
+    --------
+    >>> [row.shape for row in ash.iter_numpy(ash.from_numpy([np.ones(2), np.ones(5)]))]
+    [(2,), (5,)]
+    """
+    source = _type_of(column, "iter_numpy")
+    source.stored_spec  # noqa: B018  Raises now, and not at the first row.
+    return (
+        row if row is None or source.permutation is None else row.transpose(source.permutation)
+        for chunk in chunks_of(column)
+        for row in _each_row(source.read(chunk), source)
+    )
+
+
+def read_array(array: NDArray[Any], source: ColumnType) -> Rows:
+    if array.dtype in flat.ARROW_TYPES and type(array) is np.ndarray and array.flags.aligned:
+        return Rows(array.ravel(), 1 if source.stored is None else source.stored.size)
     if np.ma.is_masked(array):
         raise TensorError(
             "A masked array's nulls would be lost. Fill it, or wrap it with from_numpy."
         )
-    stored = job.source.stored_spec()
-    values = job.run(Rows(_flat_values(array, stored.value_type), stored.size)).values
-    if values.type in flat.NUMPY_TYPES:
-        return flat.numbers(values).reshape(shape)
-    return np.asarray(values.to_numpy(zero_copy_only=False), array.dtype).reshape(shape)
+    values = _flat_values(array, source.value_type)
+    return Rows.of_plain(values) if source.stored is None else Rows(values, source.stored.size)
+
+
+def written_as_numpy(batch: Any, output: ColumnType) -> Any:
+    """Give an array; or a list of arrays for open sizes, and a dict for a struct."""
+    if isinstance(batch, Fields):
+        assert isinstance(output.storage, Struct)
+        fields = zip(output.storage.names, output.storage.fields, batch.parts, strict=True)
+        return {name: written_as_numpy(part, field) for name, field, part in fields}
+    if isinstance(batch, Ragged):
+        return list(_each_row(batch, output))
+    if isinstance(output.storage, Bytes) or output.value_type.num_fields:
+        return np.fromiter(output.storage.write(batch, output).to_pylist(), object, len(batch))
+    shape = (len(batch), *(() if output.stored is None else output.shape))
+    if batch.holds_numbers and not (batch.has_null_rows or batch.has_null_values):
+        return batch.numbers().reshape(shape)
+    return batch.to_numpy().reshape(shape)
+
+
+def _type_of(column: object, call: str) -> ColumnType:
+    if not isinstance(column, Column):
+        raise TensorError(
+            f"{call} needs a Series or a pyarrow array, not a {type(column).__name__}. Select "
+            f"one column."
+        )
+    return column_type(column)
+
+
+def _each_row(batch: Rows | Ragged, source: ColumnType) -> Iterator[NDArray[Any] | None]:
+    valid = batch.valid()
+    if isinstance(batch, Ragged):
+        offsets, shapes = batch.offsets.tolist(), batch.shapes.tolist()
+        has_null_elements = batch.has_null_values
+    else:
+        offsets, shapes = range(0, len(batch.values) + 1, batch.size), [source.shape] * len(batch)
+        has_null_elements = batch.has_null_elements()
+    if has_null_elements:
+        raise TensorError("NumPy has no nulls, but a row has null elements. Use fill_null first.")
+    numeric = batch.holds_numbers
+    values = batch.numbers().view() if numeric else batch.values.to_numpy(zero_copy_only=False)
+    values.flags.writeable = False
+    for row, shape in enumerate(shapes):
+        yield values[offsets[row] : offsets[row + 1]].reshape(shape) if valid[row] else None
+
+
+def _of_list(arrays: Sequence[Any]) -> tuple[TensorSpec, Batch]:
+    rows = [row for row in arrays if row is not None]
+    if not rows or not all(isinstance(row, np.ndarray) and row.ndim for row in rows):
+        raise TensorError(
+            f"from_numpy needs a list of NumPy arrays, each with an axis, but has {shown(arrays)}. "
+            "Use np.asarray."
+        )
+    kinds = {(row.dtype.newbyteorder("=").name, row.ndim) for row in rows}
+    if len(kinds) > 1 and {(row.dtype.kind, row.ndim) for row in rows} != {("U", rows[0].ndim)}:
+        raise TensorError(
+            f"The arrays must agree in type and in number of axes, but are {shown(sorted(kinds))}. "
+            "Convert them first."
+        )
+    shapes = np.array([row.shape for row in rows], np.int64)
+    shape = [(int(sizes[0]) or None) if np.ptp(sizes) == 0 else None for sizes in shapes.T]
+    spec = TensorSpec(rows[0].dtype, shape)
+    join = np.ma.concatenate if any(map(np.ma.is_masked, rows)) else np.concatenate
+    values = _flat_values(join([row.ravel() for row in rows]), spec.value_type)
+    dense = Ragged(values, shapes) if spec.size is None else Rows(values, spec.size)
+    return spec, dense.spread(np.array([row is not None for row in arrays]))
 
 
 def _why_it_copies(chunks: Sequence[Rows], first: NDArray[Any]) -> str | None:
@@ -111,9 +224,13 @@ def _why_it_copies(chunks: Sequence[Rows], first: NDArray[Any]) -> str | None:
 
 
 def _flat_values(array: NDArray[Any], value_type: pa.DataType) -> pa.Array:
-    values = np.require(np.asarray(array), array.dtype.newbyteorder("="), ["C", "A"]).reshape(-1)
+    native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+    values = np.require(np.asarray(array), native, ["C", "A"]).reshape(-1)
     mask = np.ma.getmaskarray(array).reshape(-1) if np.ma.is_masked(array) else None
     if value_type in flat.NUMPY_TYPES:
         return flat.from_numbers(values, None if mask is None else flat.pack(~mask))
-    converted = pa.array(values, value_type, mask=mask)
+    try:
+        converted = pa.array(values, value_type, mask=mask)
+    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+        raise TensorError(f"The array holds neither numbers nor strings ({error}).") from error
     return converted.combine_chunks() if isinstance(converted, pa.ChunkedArray) else converted

@@ -1,8 +1,9 @@
-"""Find the encoding of any dtype, field or column."""
+"""Find the `ColumnType` of any dtype, field or column."""
 
 from __future__ import annotations
 
 import json
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -11,35 +12,39 @@ import polars as pl
 import pyarrow as pa
 
 from arrowshape.columns import foreign
-from arrowshape.errors import TensorError, shown
-from arrowshape.types import value_types
-from arrowshape.types.encoding import (
-    Encoding,
-    is_list,
-    of_lists,
-    read_canonical_type,
-    read_tensor_type,
-    reading_type,
-)
-from arrowshape.types.metadata import CANONICAL_NAME, TENSOR_NAME
-from arrowshape.types.spec import TensorSpec
-
-EXTENSION_KEYS = (b"ARROW:extension:name", b"ARROW:extension:metadata")
-"""Where a field keeps an extension type that is not registered."""
+from arrowshape.errors import TensorError, prefixed, shown
+from arrowshape.storage import plain
+from arrowshape.storage.base import ColumnType
+from arrowshape.storage.binary import Bytes, Packed
+from arrowshape.storage.fixed import Flat
+from arrowshape.storage.foreign import BFloat16
+from arrowshape.storage.lists import Lists
+from arrowshape.storage.variable import TensorLists, Variable, stored_like
+from arrowshape.types import metadata, value_types
+from arrowshape.types.extensions import polars_parts
+from arrowshape.types.names import name_key
+from arrowshape.types.spec import TensorSpec, stored_spec
 
 
 def spec_of(x: Any) -> TensorSpec:
-    """Read the spec of a pyarrow or Polars type, field or column.
+    """Read the spec of a column.
+
+    Parameters
+    ----------
+    x
+        A pyarrow or Polars type, field or column, or a rows-first NumPy array.
 
     Examples
     --------
     >>> ash.spec_of(pl.Array(pl.Float32, (28, 28)))
     TensorSpec('float32', (28, 28))
     """
-    return encoding_of(x).spec()
+    return column_type(x).spec
 
 
-def encoding_of(x: Any) -> Encoding:
+def column_type(x: Any) -> ColumnType:
+    if isinstance(x, np.ndarray):
+        return _of_numpy(x.dtype, x.shape[1:] if x.ndim else None)
     if isinstance(x, pa.Array | pa.ChunkedArray):
         return _of_arrow(x.type)
     if isinstance(x, pl.Series | pl.Field):
@@ -49,19 +54,12 @@ def encoding_of(x: Any) -> Encoding:
     if isinstance(x, pa.DataType):
         return _of_arrow(x)
     if isinstance(x, pa.Field):
-        name, metadata = ((x.metadata or {}).get(key, b"") for key in EXTENSION_KEYS)
+        name = extension_name(x)
         if name and not isinstance(x.type, pa.BaseExtensionType):
-            return _of_extension(name.decode(errors="replace"), x.type, metadata)
+            return _of_extension(name, x.type, x.metadata.get(metadata.EXTENSION_KEYS[1], b""))
         return _of_arrow(x.type)
     if isinstance(x, TensorSpec):
-        return Encoding.of_spec(x)
-    if isinstance(x, np.ndarray):
-        if x.ndim < 2:
-            raise TensorError(
-                f"A NumPy column has the rows first, then at least one axis, but this is "
-                f"{x.shape}. Use array[None] for one row, or array[:, None] for rows of one value."
-            )
-        return _of_numpy(x.dtype, x.shape[1:])
+        return stored_like(None, x)
     raise TensorError(
         "Wanted a column, a field or a type, from pyarrow, Polars or NumPy, "
         f"but found a {type(x).__name__}."
@@ -69,30 +67,32 @@ def encoding_of(x: Any) -> Encoding:
 
 
 def is_tensor_extension(name: str | None) -> bool:
-    return name in (TENSOR_NAME, CANONICAL_NAME, *foreign.READERS)
+    return name in (*metadata.OUR_NAMES, *foreign.READERS)
 
 
 def extension_name(field: pa.Field) -> str | None:
-    name = (field.metadata or {}).get(EXTENSION_KEYS[0], b"").decode(errors="replace")
+    name = (field.metadata or {}).get(metadata.EXTENSION_KEYS[0], b"").decode(errors="replace")
     return getattr(field.type, "extension_name", None) or name or None
 
 
 @lru_cache(maxsize=256)
-def _of_numpy(dtype: np.dtype[Any], shape: tuple[int, ...]) -> Encoding:
-    return Encoding.of_spec(TensorSpec(dtype, shape))
+def _of_numpy(dtype: np.dtype[Any], shape: tuple[int, ...] | None) -> ColumnType:
+    if shape is None:
+        raise TensorError("A NumPy column has the rows first, but this array has no axes.")
+    if shape:
+        return ColumnType.of(TensorSpec(dtype, shape), Flat())
+    value_type = pa.large_string() if dtype.kind in "OUT" else value_types.parse(dtype)
+    return replace(plain.scalars(value_type), origin="numpy")
 
 
 @lru_cache(maxsize=256)
-def _of_polars(dtype: Any) -> Encoding:
-    if not isinstance(dtype, pl.BaseExtension):
-        return _of_storage(value_types.polars_to_arrow(dtype))
-    storage = value_types.polars_to_arrow(dtype.ext_storage())  # type: ignore[arg-type]
-    return _of_extension(
-        dtype.ext_name(), storage, (dtype.ext_metadata() or "").encode(errors="replace")
-    )
+def _of_polars(dtype: Any) -> ColumnType:
+    if isinstance(dtype, pl.BaseExtension):
+        return _of_extension(*polars_parts(dtype))
+    return _of_storage(value_types.polars_to_arrow(dtype))
 
 
-def _of_arrow(arrow_type: pa.DataType) -> Encoding:
+def _of_arrow(arrow_type: pa.DataType) -> ColumnType:
     if not isinstance(arrow_type, pa.BaseExtensionType):
         return _of_storage(arrow_type)
     return _of_extension(
@@ -104,13 +104,12 @@ def _serialized(arrow_type: pa.BaseExtensionType) -> bytes:
     if isinstance(arrow_type, pa.FixedShapeTensorType):
         keys = "shape", "permutation", "dim_names"
         return json.dumps({key: getattr(arrow_type, key) for key in keys}).encode()
-    if arrow_type.extension_name.startswith("ray.data.arrow_tensor") and hasattr(
-        arrow_type, "shape"
-    ):
+    name = arrow_type.extension_name
+    if name.startswith("ray.data.arrow_tensor") and hasattr(arrow_type, "shape"):
         return json.dumps([int(size) for size in arrow_type.shape]).encode()  # Ray may pickle it.
     if isinstance(arrow_type, pa.ExtensionType):
         return bytes(arrow_type.__arrow_ext_serialize__())
-    if arrow_type.extension_name not in foreign.READERS:
+    if name not in foreign.READERS:
         return b""
     # pyarrow hides the metadata of types built in C++, but exports it.
     exported: Any = pl.Schema(pa.schema([("", arrow_type)]))[""]
@@ -118,33 +117,66 @@ def _serialized(arrow_type: pa.BaseExtensionType) -> bytes:
 
 
 @lru_cache(maxsize=256)
-def _of_extension(name: str, storage: pa.DataType, metadata: bytes) -> Encoding:
-    if name == TENSOR_NAME:
-        return read_tensor_type(storage, metadata)
-    if name == CANONICAL_NAME:
-        return read_canonical_type(storage, metadata)
-    with reading_type(name[:100]):
-        if name not in foreign.READERS:
-            raise TensorError("It is not a tensor type that arrowshape knows.")
-        return foreign.READERS[name](name, storage, metadata)
+def _of_extension(name: str, storage: pa.DataType, text: bytes) -> ColumnType:
+    if name == metadata.PACKED_NAME:
+        return ColumnType.of(stored_spec(name, storage, text), Packed())
+    if name == metadata.VARIABLE_NAME:
+        return ColumnType.of(stored_spec(name, storage, text), Variable())
+    if name == metadata.TENSOR_NAME:
+        spec = stored_spec(name, storage, text)
+        column = ColumnType.of(spec, Flat() if pa.types.is_fixed_size_list(storage) else Lists())
+    else:
+        with metadata.reading_type(name):
+            if name not in foreign.READERS:
+                raise TensorError("It is not a tensor type that arrowshape knows.")
+            column = foreign.READERS[name](storage, text)
+    return column if column.name == name else replace(column, origin=name)
 
 
-def _of_storage(arrow_type: pa.DataType) -> Encoding:
-    if is_list(arrow_type):
-        encoding = of_lists("list", arrow_type)
-        if None in encoding.levels:
-            return encoding
-        spec = TensorSpec(encoding.value_type, [level or 0 for level in encoding.levels])
-        return Encoding("fixed_size_list", "lists", spec.value_type, encoding.levels, spec)
+def _of_storage(arrow_type: pa.DataType) -> ColumnType:
+    if value_types.is_list(arrow_type):
+        return _of_list(arrow_type)
     if pa.types.is_fixed_size_binary(arrow_type):
         spec = TensorSpec("uint8", arrow_type.byte_width)
-        return Encoding("fixed_size_binary", "binary", spec.value_type, spec.shape, spec)
-    if arrow_type in (pa.binary(), pa.large_binary(), pa.binary_view()):
-        return Encoding("binary", "binary", pa.uint8())
+        return ColumnType(Bytes(spec.size), spec.value_type, spec, origin="fixed_size_binary")
+    if value_types.is_binary(arrow_type):
+        return ColumnType(Bytes(), pa.uint8())
     if recognised := foreign.of_struct(arrow_type):
         return recognised
-    raise TensorError(
-        f"Wanted a column of tensors, arrays, lists or bytes, but its type is "
-        f"{shown(str(arrow_type))}. To make tensors of several columns, join them with "
-        f"pl.concat_arr(...)."
-    )
+    if value_types.struct_fields(arrow_type):
+        return plain.struct({field.name: _of_field(field) for field in arrow_type})
+    values = arrow_type.value_type if pa.types.is_dictionary(arrow_type) else arrow_type
+    return plain.scalars(value_types.WITHOUT_VIEWS.get(values, values))
+
+
+def _of_field(field: pa.Field) -> ColumnType:
+    with prefixed(f"Its field {shown(field.name)}"):
+        return column_type(field)
+
+
+def _of_list(lists: pa.DataType) -> ColumnType:
+    inner, size = extension_name(lists.value_field), getattr(lists, "list_size", None)
+    if inner == BFloat16.name and size is not None:
+        return ColumnType.of(TensorSpec("float32", size), BFloat16())
+    if is_tensor_extension(inner):
+        return _of_tensor_list(column_type(lists.value_field), size)
+    column = foreign.of_lists(lists)
+    levels, _ = value_types.list_levels(lists)
+    # A list of arrays is a list of tensors. Other lists say too little to have a shape.
+    says_enough = None not in levels or (len(levels) > 1 and None not in levels[1:])
+    return column.with_shape(levels) if says_enough else column
+
+
+def _of_tensor_list(item: ColumnType, size: int | None) -> ColumnType:
+    spec = item.stored_spec
+    if spec.size is None:
+        raise TensorError(
+            f"A list of {spec} has no one shape for each row. Resize, crop or pad the tensors "
+            "before they are listed."
+        )
+    first = "N"
+    while name_key(first) in map(name_key, spec.dims or ()):
+        first += "_"
+    listed = replace(spec, shape=(size, *spec.shape), dims=spec.dims and (first, *spec.dims))
+    order = item.permutation and (0, *(axis + 1 for axis in item.permutation))
+    return ColumnType(TensorLists(item), spec.value_type, listed, order)

@@ -1,29 +1,25 @@
-"""`transform_file`: rewrite a file or a folder, one shard at a time."""
+"""`transform_file`: check a whole job, then write the files that it lacks."""
 
 from __future__ import annotations
 
-import hashlib
-import os
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
+import shutil
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
-import pyarrow as pa
+from arrowshape import parsing
+from arrowshape.errors import TensorError, choices, shown
+from arrowshape.files.atomic import check_writable, remove_leftovers
+from arrowshape.files.locations import PathLike, located
+from arrowshape.files.pairing import paired
+from arrowshape.files.receipts import Receipts
+from arrowshape.files.shards import Shard
+from arrowshape.transforms.pipeline import Pipeline
 
-from arrowshape.columns.chunks import TableJob
-from arrowshape.errors import TensorError, prefixed, shown
-from arrowshape.files import sinks
-from arrowshape.files.sources import SUFFIXES, Format, Source, data_files, open_source, reading
-from arrowshape.transforms.pipeline import Pipeline, steps_of
-from arrowshape.transforms.plan import plan
-from arrowshape.types.spec import row_bytes
+Engine = Callable[[Sequence[Shard], Callable[[Shard], object]], None]
+"""Runs shards elsewhere, and reports each as it finishes."""
 
-PathLike = str | os.PathLike[str]
-
-_RECEIPT = b"arrowshape.receipt"
+_MOST_NAMED = 10
 
 
 def transform_file(
@@ -32,176 +28,130 @@ def transform_file(
     pipelines: Mapping[str, Pipeline],
     *,
     overwrite: bool = False,
+    into: Mapping[str, str] | None = None,
+    filesystem: Any = None,
+    progress: bool = False,
 ) -> None:
     """Rewrite a file, or a folder of files, with a pipeline applied to each named column.
 
-    Memory stays bounded whatever the size. Other columns, row order and schema metadata pass
-    through. Each output file appears whole or not at all, and a folder job that was
-    interrupted does only what is missing when it is run again.
+    Memory stays bounded whatever the size. Other columns, row order and metadata pass through.
+    Each output file appears whole or not at all, and a folder job that was interrupted does only
+    what is missing when it is run again. A warning names any files that were left behind.
 
     Parameters
     ----------
     source
-        Parquet, Arrow IPC (file or stream) or ``.npy``, or a folder of those. The array in a
-        ``.npy`` file is the one column that `pipelines` names.
+        The path or URI of a Parquet, Arrow IPC, ``.npy`` or ``.npz`` file, or of a folder of
+        those. The array in a ``.npy`` file is the one column that `pipelines` names. A folder of
+        images is one table of ``path`` and ``image``.
     target
         A file whose suffix gives its format, or a folder that will mirror `source`.
     pipelines
-        A `Pipeline` for each column to transform.
+        A `Pipeline` for each column to transform. A name such as ``"image.data"`` that is no
+        column's reaches into a struct.
     overwrite
         Replace files that exist.
+    into
+        For a source column, the name of a new column for its result. The source column is kept.
+    filesystem
+        The `pyarrow.fs.FileSystem` that both paths are on.
+    progress
+        Show a bar, with the rate and the time left.
     """
-    for shard in shards_to_do(source, target, pipelines, overwrite=overwrite):
-        shard.run()
+    job = Backfill(source, target, pipelines, overwrite=overwrite, into=into, filesystem=filesystem)
+    if job.omissions:
+        warnings.warn(job.omissions, stacklevel=2)
+    job.run(progress=progress)
 
 
-@dataclass(frozen=True)
-class Shard:
-    """One file to write."""
+class Backfill:
+    """Making one makes every check, and writes nothing."""
 
-    source: Path
-    target: Path
-    pipelines: Mapping[str, Pipeline]
-    overwrite: bool
-
-    def check(self) -> None:
-        """Plan, so that a mistake in any shard shows before the first is written."""
-        with open_source(self.source, next(iter(self.pipelines))) as source:
-            self._jobs(source)
-            self._format(source)
-
-    def run(self, progress: Callable[[int], object] | None = None) -> None:
-        receipt = self._receipt()
-        with open_source(self.source, next(iter(self.pipelines))) as source:
-            jobs, format = self._jobs(source), self._format(source)
-            with reading():
-                notes = {**source.notes(), _RECEIPT: receipt}
-            batches = _transformed(source, jobs, progress)
-            try:
-                with sinks.atomically(self.target, overwrite=self.overwrite) as file:
-                    sinks.write(
-                        file,
-                        format,
-                        jobs[-1].schema,
-                        batches,
-                        notes,
-                        source.compression,
-                    )
-            except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-                raise TensorError(
-                    f"It cannot be written as {format} ({error}). Choose another format; .arrows "
-                    f"holds any column."
-                ) from error
-
-    def is_done(self) -> bool:
-        """Tell whether the target was made from this very source by these very pipelines."""
-        with suppress(TensorError), open_source(self.target) as target, reading():
-            return target.notes().get(_RECEIPT) == self._receipt()
-        return False
-
-    def _receipt(self) -> bytes:
-        status = self.source.stat()
-        saved = sorted((column, pipeline.to_json()) for column, pipeline in self.pipelines.items())
-        return (
-            hashlib.sha256(repr((status.st_size, status.st_mtime_ns, saved)).encode())
-            .hexdigest()
-            .encode()
+    def __init__(
+        self,
+        source: PathLike,
+        target: PathLike,
+        pipelines: Mapping[str, Pipeline],
+        *,
+        overwrite: bool = False,
+        into: Mapping[str, str] | None = None,
+        filesystem: Any = None,
+    ) -> None:
+        pipelines, into = _checked(pipelines, into)
+        self._target = located(target, "target", filesystem).absolute()
+        given = located(source, "source", filesystem)
+        pairing = paired(given, self._target, pipelines)
+        receipts = None if pairing.is_of_images else Receipts(pipelines, into)
+        # A folder of images keeps its path as it was given, for the path column.
+        shards = [
+            Shard(
+                first if pairing.is_of_images else first.absolute(),
+                second,
+                pipelines,
+                into,
+                overwrite,
+                receipts,
+            )
+            for first, second in pairing.pairs
+        ]
+        self.surveys = {shard.source: shard.check() for shard in shards}
+        left = [
+            *pairing.left_behind,
+            *(name for each in self.surveys.values() for name in each.left_behind),
+        ]
+        more = f", and {len(left) - _MOST_NAMED:,} more" * (len(left) > _MOST_NAMED)
+        self.omissions = (
+            f"Left behind, and not in the target: {', '.join(left[:_MOST_NAMED])}{more}."
+            * bool(left)
         )
 
-    def _jobs(self, source: Source) -> list[TableJob]:
-        jobs: list[TableJob] = []
-        for column, pipeline in self.pipelines.items():
-            schema = jobs[-1].schema if jobs else source.schema
-            jobs.append(TableJob(schema, column, None, partial(plan, steps_of(pipeline))))
-        return jobs
+        if pairing.is_folder_job:
+            # An interrupted job is resumed. A finished one is done again only with overwrite.
+            missing = [shard for shard in shards if not shard.is_done()]
+            shards = missing if missing or not overwrite else shards
+        for shard in shards:
+            if shard.target.is_dir():
+                raise TensorError(f"{shard.target} is a folder. Name a file in it.")
+            if not overwrite and shard.target.exists():
+                origin = ", and was not made by this job" * pairing.is_folder_job
+                raise TensorError(f"{shard.target} exists{origin}. Pass overwrite to replace it.")
+            check_writable(shard.target)
+        self.shards = shards
+        """What is yet to be written."""
 
-    def _format(self, source: Source) -> Format:
-        suffix = self.target.suffix.lower()
-        # Hugging Face names its streams .arrow, so the same suffix keeps the same format.
-        format = source.format if suffix == self.source.suffix.lower() else SUFFIXES.get(suffix)
-        if format is None or format == "npy":
-            raise TensorError(
-                f"{self.target} names no format that can be written. End it in .parquet, .arrow or "
-                f".arrows."
-            )
-        return format
+    def run(self, *, progress: bool = False, engine: Engine | None = None) -> None:
+        from tqdm import tqdm
+
+        targets = [shard.target for shard in self.shards]
+        remove_leftovers(targets)
+        total = sum(self.surveys[shard.source].rows for shard in self.shards)
+        width, height = shutil.get_terminal_size()  # tqdm would draw nothing where a size is 0.
+        with tqdm(
+            total=total, unit=" rows", disable=not progress, ncols=width, nrows=height
+        ) as bar:
+            if engine is None or not self.shards:
+                for shard in self.shards:
+                    shard.run(bar.update)
+            else:
+                engine(self.shards, lambda shard: bar.update(self.surveys[shard.source].rows))
+                remove_leftovers(targets)  # From workers that died.
 
 
-def shards_to_do(
-    source: PathLike, target: PathLike, pipelines: Mapping[str, Pipeline], *, overwrite: bool
-) -> list[Shard]:
-    """Check a whole job, and list the files that it has yet to write."""
+def _checked(pipelines: Any, into: Any) -> tuple[dict[str, Pipeline], dict[str, str]]:
     if not isinstance(pipelines, Mapping) or not pipelines:
         raise TensorError(
             f"pipelines must map one or more column names to pipelines, but is {shown(pipelines)}."
         )
-    source, target = _path(source, "source"), _path(target, "target")
-    shards = [Shard(*pair, dict(pipelines), overwrite) for pair in _pairs(source, target)]
-    for shard in shards:
-        shard.check()
-    if source.is_dir():
-        # An interrupted job is resumed. A finished one is done again only with overwrite.
-        missing = [shard for shard in shards if not shard.is_done()]
-        shards = missing if missing or not overwrite else shards
-    for shard in shards:
-        if shard.target.is_dir():
-            raise TensorError(f"{shard.target} is a folder. Name a file in it.")
-        if shard.target.exists() and not overwrite:
-            origin = ", and was not made by this job" if source.is_dir() else ""
-            raise TensorError(f"{shard.target} exists{origin}. Pass overwrite to replace it.")
-    return shards
-
-
-def _path(value: PathLike, what: str) -> Path:
-    if (
-        not isinstance(value, str | os.PathLike)
-        or "://" in os.fspath(value)
-        or "\0" in os.fspath(value)
-    ):
+    if not isinstance(into, Mapping | None):
         raise TensorError(
-            f"{what} must be a local path, not {shown(value)}. Mount or download remote storage."
+            f"into must map a source column to a new column's name, but is {shown(into)}."
         )
-    return Path(value).expanduser().absolute()
-
-
-def _pairs(source: Path, target: Path) -> list[tuple[Path, Path]]:
-    real_source, real_target = source.resolve(), target.resolve()
-    if real_target.is_relative_to(real_source) or (
-        source.is_dir() and real_source.is_relative_to(real_target)
-    ):
-        raise TensorError(
-            f"The target {target} overlaps the source {source}, which is never changed. Write "
-            f"elsewhere."
-        )
-    if not source.is_dir():
-        return [(source, target)]
-    if target.exists() and not target.is_dir():
-        raise TensorError(
-            f"The source is a folder, so the target must be one, but {target} is a file."
-        )
-    pairs = []
-    for file in data_files(source):
-        mirrored = target / file.relative_to(source)
-        pairs.append(
-            (file, mirrored.with_suffix(".parquet") if file.suffix.lower() == ".npy" else mirrored)
-        )
-    for path, count in Counter(path for _, path in pairs).items():
-        if count > 1:
-            raise TensorError(f"Two source files would both become {path}. Rename one.")
-    return pairs
-
-
-def _transformed(
-    source: Source, jobs: list[TableJob], progress: Callable[[int], object] | None
-) -> Iterator[pa.RecordBatch]:
-    output_bytes = sum(row_bytes(each.job.output.spec) for each in jobs)
-    done = 0
-    with reading():
-        for batch in source.batches(output_bytes):
-            with prefixed(f"In the batch from row {done}"):
-                for job in jobs:
-                    batch = job(batch)
-            yield batch
-            done += len(batch)
-            if progress:
-                progress(len(batch))
+    columns = {parsing.name(key, "each key of pipelines"): each for key, each in pipelines.items()}
+    for key in into or ():
+        if key not in columns:
+            raise TensorError(
+                f"into names {shown(key)}, which has no pipeline. {choices(key, columns)}"
+            )
+    return columns, {
+        key: parsing.name(name, "each name in into") for key, name in (into or {}).items()
+    }

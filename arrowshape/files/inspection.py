@@ -3,31 +3,43 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from arrowshape.buffers.flat import NUMPY_TYPES
-from arrowshape.columns.recognize import encoding_of, extension_name, is_tensor_extension
+from arrowshape.columns.recognize import column_type, extension_name, is_tensor_extension
 from arrowshape.errors import TensorError
-from arrowshape.files.sources import data_files, open_source, reading
+from arrowshape.files.locations import Location
+from arrowshape.files.sources import open_source, sources_in
+from arrowshape.files.sources.base import Budget, Source, reading
+from arrowshape.images.formats import looks_encoded
+from arrowshape.models.batch_axis import marked_axis, readings
 from arrowshape.models.inputs import model_input
 from arrowshape.models.loading import ModelSource, format_of_path
+from arrowshape.models.ports import Port
+from arrowshape.storage.binary import Bytes
+from arrowshape.storage.plain import Scalars, Struct
+from arrowshape.transforms.tables import column_at
 from arrowshape.types import value_types
 from arrowshape.types.spec import TensorSpec
 
 Report = dict[str, Any]
-_BYTE_UNITS = ("B", "kB", "MB", "GB", "TB")
+_BYTE_UNITS = ("B", "kB", "MB", "GB", "TB", "PB")
+_IMAGES = "encoded images"
+_PEEKED_ROWS = 8
 
 
-def inspect(paths: Iterable[Path]) -> Report:
+def inspect(locations: Iterable[Location]) -> Report:
     files, models = [], []
-    for path in paths:
-        if format_of_path(path):
-            models.append(_model(path))
+    for location in locations:
+        if location.is_local and format_of_path(Path(location.path)):
+            models.append(_model(Path(location.path)))
         else:
-            files += [_file(each) for each in data_files(path)]
+            files += [_file(each) for each in sources_in(location)]
     return {"files": files, "models": models, "disagreements": _disagreements(files)}
 
 
@@ -44,50 +56,79 @@ def as_text(report: Report) -> Iterator[str]:
     for model in report["models"]:
         yield f"{model['path']}: model"
         for each in model["inputs"]:
-            yield f"  input {each['declared']}" + (
-                f": a row is {each['type']}" if each["type"] else ""
-            )
-        yield from (f"  output {each['declared']}" for each in model["outputs"])
+            row = f": a row is {each['type']}" if each["type"] else ""
+            yield f"  input {each['declared']}{row}{_port_notes(each)}"
+        yield from (f"  output {each['declared']}{_port_notes(each)}" for each in model["outputs"])
     for disagreement in report["disagreements"]:
         yield f"The shards disagree on {disagreement['column']}:"
         for variant in disagreement["variants"]:
             yield f"  {variant['type']} as {variant['encoding']}: {', '.join(variant['paths'])}"
 
 
-def _file(path: Path) -> Report:
-    with open_source(path) as source, reading():
+def _port_notes(port: Report) -> str:
+    notes = "" if port["batch_axis"] is None else f"; batch axis {port['batch_axis']}"
+    if found := port["quantization"]:
+        notes += f"; quantised with scale {found['scale']:.7g} and zero point {found['zero_point']}"
+    return f"{notes}; optional" if port["optional"] else notes
+
+
+def _file(location: Location) -> Report:
+    with open_source(location) as source, reading():
         rows = source.rows()
-        columns = [column for field in source.schema if (column := _column(field, rows))]
+        columns = list(_columns(source, list(source.schema), (), "", rows))
+    files = getattr(source, "files", [location])
     return {
-        "path": str(path),
+        "path": location.scheme + location.path,
         "format": source.format,
         "rows": rows,
-        "bytes": path.stat().st_size,
+        "bytes": sum(file.stamp()[0] for file in files),
         "columns": columns,
     }
 
 
-def _column(field: pa.Field, rows: int) -> Report | None:
-    column: Report = {"name": field.name, "bytes": None}
-    try:
-        encoding = encoding_of(field)
-    except TensorError as error:
-        name = extension_name(field)
-        return (
-            {**column, "type": "unreadable", "encoding": name, "error": str(error)}
-            if is_tensor_extension(name)
-            else None
-        )
-    column["encoding"] = encoding.name
-    if encoding.stored is None:
-        return {
-            **column,
-            "type": f"{value_types.short_name(encoding.value_type)} of no declared shape",
-        }
-    spec = encoding.spec()
-    if spec.value_type in NUMPY_TYPES:
-        column["bytes"] = rows * spec.size * spec.value_type.bit_width // 8
-    return column | _spec(spec)
+def _columns(
+    source: Source, fields: list[pa.Field], above: tuple[int, ...], prefix: str, rows: int
+) -> Iterator[Report]:
+    for at, field in enumerate(fields):
+        place, name = (*above, at), prefix + field.name
+        report: Report = {"name": name, "bytes": None}
+        try:
+            column = column_type(field)
+        except TensorError as error:
+            if is_tensor_extension(kind := extension_name(field)):
+                yield report | {"type": "unreadable", "encoding": kind, "error": str(error)}
+            elif pa.types.is_struct(field.type):
+                yield from _columns(source, list(field.type), place, f"{name}.", rows)
+            continue
+        storage, report["encoding"] = column.storage, column.name
+        if isinstance(storage, Struct) and not storage.holds_image_files:
+            yield from _columns(source, list(field.type), place, f"{name}.", rows)
+        elif column.stored is not None:
+            spec = column.spec
+            if spec.value_type in NUMPY_TYPES and spec.size:
+                own_rows = getattr(source, "lengths", {}).get(name, rows)
+                report["bytes"] = own_rows * spec.size * spec.value_type.bit_width // 8
+            yield report | _spec(spec)
+        elif isinstance(storage, Struct) or (
+            isinstance(storage, Bytes) and _holds_images(source, place)
+        ):
+            yield report | {"type": _IMAGES}
+        elif not isinstance(storage, Scalars):
+            yield report | {
+                "type": f"{value_types.short_name(column.value_type)} of no declared shape"
+            }
+
+
+def _holds_images(source: Source, place: tuple[int, ...]) -> bool:
+    """Look at the first few values of a binary column, which is all the data that is read."""
+    if source.format == "images" or not source.is_cheap_to_start():
+        return source.format == "images"
+    with suppress(TensorError), reading():
+        single_rows = source.batches(Budget(nbytes=1), [source.schema[place[0]].name])
+        for batch in islice(single_rows, _PEEKED_ROWS):
+            if value := column_at(batch, (0, *place[1:]))[0].as_py():
+                return looks_encoded(value[:16])
+    return False
 
 
 def _spec(spec: TensorSpec) -> Report:
@@ -109,9 +150,28 @@ def _model(path: Path) -> Report:
             row = _spec(model_input(path, input=port.name))
         except TensorError:  # Open sizes, or values that are not numbers.
             row = {"type": None}
-        inputs.append({"name": port.name, "declared": str(port), **row})
-    outputs = [{"name": port.name, "declared": str(port)} for port in model.outputs]
+        inputs.append(_port(port, readings(model, port, 1)[0].axis) | row)
+    leading = {each["batch_axis"] for each in inputs} == {0}
+    sizes = {port.shape[0] for port in model.inputs if port.shape}
+    outputs = []
+    for port in model.outputs:
+        axis = marked_axis(model, port)
+        follows = axis is None and leading and port.shape and port.shape[0] in sizes
+        outputs.append(_port(port, 0 if follows else axis))
     return {"path": str(path), "inputs": inputs, "outputs": outputs}
+
+
+def _port(port: Port, batch_axis: int | None) -> Report:
+    quantization = port.quantization and dict(
+        zip(("scale", "zero_point"), port.quantization, strict=True)
+    )
+    return {
+        "name": port.name,
+        "declared": str(port),
+        "batch_axis": batch_axis,
+        "quantization": quantization,
+        "optional": port.is_optional,
+    }
 
 
 def _disagreements(files: Sequence[Report]) -> list[Report]:

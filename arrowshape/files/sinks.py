@@ -1,89 +1,97 @@
-"""Write batches to a file that appears whole or not at all."""
+"""Write tables as Parquet or Arrow IPC."""
 
 from __future__ import annotations
 
-import glob
-import hashlib
-import os
-import uuid
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
-from typing import BinaryIO
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from arrowshape.errors import TensorError
-from arrowshape.files.sources import BATCH_BYTES, Format
+from arrowshape.files import parquet_options, spark
+from arrowshape.files.compaction import retyped, with_used_dictionaries
+from arrowshape.files.sources.base import Format, Source
+from arrowshape.files.sources.ipc import Ipc
+from arrowshape.types.value_types import WITHOUT_VIEWS
 
-_CODECS = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4", "LZO": "SNAPPY"}
+Paths = Collection[tuple[int, ...]]
+"""The places in a schema of the columns that were written, and did not pass through."""
 
 
-def write(
-    file: BinaryIO,
-    format: Format,
-    schema: pa.Schema,
-    batches: Iterable[pa.RecordBatch],
-    notes: Mapping[bytes, bytes],
-    compression: str | None = None,
-) -> None:
-    """Write `notes` beside the schema's metadata, not in it, so that the schema passes through."""
-    if format == "parquet":
-        codec = _CODECS.get(compression or "", compression or "SNAPPY")
-        with pq.ParquetWriter(file, schema, compression=codec) as writer:
-            for group in _row_groups(batches):
-                writer.write_table(pa.Table.from_batches(group, schema))
-            writer.add_key_value_metadata(notes)
-    elif format == "ipc file":
-        options = pa.ipc.IpcWriteOptions(emit_dictionary_deltas=True)
-        with pa.ipc.new_file(file, schema, options=options, metadata=notes) as writer:
+class Sink:
+    """Making one checks that the schema can be written."""
+
+    def __init__(self, format: Format, schema: pa.Schema, source: Source, written: Paths) -> None:
+        self._format = format
+        self.schema = spark.mended(schema, written)
+        self._notes = spark.mended_notes(source.notes(), schema, written)
+        if format == "parquet":
+            self.schema = pa.schema(
+                [each.with_type(_for_parquet(each.type)) for each in self.schema],
+                self.schema.metadata,
+            )
+            self._options = parquet_options.chosen(self.schema, source, written)
+        else:
+            codec = source.codec if isinstance(source, Ipc) else None
+            options = pa.ipc.IpcWriteOptions(
+                compression=codec, emit_dictionary_deltas=format == "ipc file", allow_64bit=True
+            )
+            self._options = {"options": options}
+            parquet_options.check_for_ipc(source, schema, written)
+
+    def write(self, file: Any, groups: Iterable[pa.Table], notes: Mapping[bytes, bytes]) -> None:
+        """Write `notes` beside the schema's metadata, not in it, so that the schema passes through."""
+        notes = {**self._notes, **notes}
+        if self._format == "parquet":
+            self._parquet(file, groups, notes)
+            return
+        batches = (batch for group in groups for batch in group.to_batches())
+        if self._format == "ipc file":
+            with pa.ipc.new_file(file, self.schema, metadata=notes, **self._options) as writer:
+                for batch in batches:
+                    writer.write_batch(batch)
+            return
+        with pa.ipc.new_stream(file, self.schema, **self._options) as writer:
+            empty = pa.record_batch(
+                [pa.nulls(0, each.type) for each in self.schema], schema=self.schema
+            )
+            writer.write_batch(next(batches, empty), custom_metadata=notes)
             for batch in batches:
                 writer.write_batch(batch)
-    else:
-        with pa.ipc.new_stream(file, schema) as writer:
-            rest = iter(batches)
-            first = next(rest, None)
-            empty = [pa.nulls(0, each.type) for each in schema]
-            writer.write_batch(
-                pa.record_batch(empty, schema=schema) if first is None else first,
-                custom_metadata=notes,
-            )
-            for batch in rest:
-                writer.write_batch(batch)
+
+    def _parquet(self, file: Any, groups: Iterable[pa.Table], notes: Mapping[bytes, bytes]) -> None:
+        with pq.ParquetWriter(file, self.schema, **self._options) as writer:
+            is_first = True
+            for group in groups:
+                if not group.schema.equals(self.schema):
+                    columns = map(_cast, group.columns, self.schema.types)
+                    group = pa.Table.from_arrays(list(columns), schema=self.schema)
+                # The first row group keeps every category, in its order.
+                writer.write_table(group if is_first else with_used_dictionaries(group))
+                is_first = False
+                del group  # Or it would stay while the next is read.
+            writer.add_key_value_metadata(notes)
 
 
-@contextmanager
-def atomically(target: Path, *, overwrite: bool) -> Iterator[BinaryIO]:
-    """Write under a hidden name in the target's folder, and rename once it is on disk."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    prefix = f".arrowshape-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]}-"
-    for leftover in target.parent.glob(f"{glob.escape(prefix)}*.tmp"):
-        leftover.unlink(missing_ok=True)  # From a run that was killed.
-    temporary = target.with_name(f"{prefix}{uuid.uuid4().hex}.tmp")
-    try:
-        with temporary.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if not overwrite and target.exists():
-            raise TensorError(
-                f"{target} appeared while this job ran. Pass overwrite to replace it."
-            )
-        temporary.replace(target)
-    finally:
-        temporary.unlink(missing_ok=True)
+def _for_parquet(kind: pa.DataType) -> pa.DataType:
+    """The writer takes no views within another type, which is where Polars has them."""
+    return (
+        retyped(kind, _without_views) if kind.num_fields or pa.types.is_dictionary(kind) else kind
+    )
 
 
-def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
-    """Join small batches, so that a crop or a source of tiny groups leaves no tiny groups."""
-    group: list[pa.RecordBatch] = []
-    size = 0
-    for batch in batches:
-        group.append(batch)
-        size += batch.nbytes
-        if size >= BATCH_BYTES // 2:
-            yield group
-            group, size = [], 0
-    if group:
-        yield group
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _without_views(kind.value_type), kind.ordered)
+    if isinstance(kind, pa.ExtensionType) and kind.storage_type in WITHOUT_VIEWS:
+        storage = WITHOUT_VIEWS[kind.storage_type]
+        return kind.__arrow_ext_deserialize__(storage, kind.__arrow_ext_serialize__())
+    return WITHOUT_VIEWS.get(kind, kind)
+
+
+def _cast(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    if column.type == kind:
+        return column
+    # One extension type is cast to another only by way of their storage.
+    bare = retyped(kind, lambda leaf: getattr(leaf, "storage_type", leaf))
+    return column.cast(bare).cast(kind)

@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -23,6 +24,7 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from arrowshape.kernels.disk_cache import checked_entries
 from arrowshape.kernels.schedule import LINE_BYTES, Offsets
 from arrowshape.kernels.stage import Operator, can_overflow, fitting_range
 from arrowshape.kernels.tiles import DIRECT_SHUFFLE_SOURCES, Shuffle
@@ -46,8 +48,6 @@ class Recipe:
     source_type: np.dtype[Any]
     target_type: np.dtype[Any]
     operators: tuple[Operator, ...]
-    streams: bool = False
-    """Whether stores bypass the cache. They must then fill whole, aligned lines."""
 
 
 _recipes: dict[str, Recipe] = {}
@@ -63,8 +63,9 @@ def _converts_float16() -> bool:
 def build(recipe: Recipe) -> Kernel | None:
     """Compile a kernel, or load it from disk. Give `None` where NumPy must do the work.
 
-    A kernel takes the source and target as bytes, the fields of `Tables` and a range of blocks,
-    and returns whether any value was out of range.
+    A kernel takes the source and target as bytes, the fields of `Tables`, whether stores bypass the
+    cache (they must then fill whole, aligned lines) and a range of blocks. It returns whether any
+    value was out of range.
     """
     needs_float16 = _HALF in (recipe.source_type, recipe.target_type)
     if numba.config.DISABLE_JIT or (needs_float16 and not _converts_float16()):
@@ -73,7 +74,6 @@ def build(recipe: Recipe) -> Kernel | None:
     key = hashlib.sha256(identity.encode()).hexdigest()[:24]
     _recipes[key] = recipe
     source_size, target_size = recipe.source_type.itemsize, recipe.target_type.itemsize
-    streams = recipe.streams
 
     def kernel(
         source: Bytes,
@@ -85,6 +85,7 @@ def build(recipe: Recipe) -> Kernel | None:
         constants: Bytes,
         source_lines: Offsets,
         target_lines: Offsets,
+        streams: bool,
         first: int,
         last: int,
     ) -> bool:
@@ -108,7 +109,7 @@ def build(recipe: Recipe) -> Kernel | None:
                     _prefetch(target, next_write * target_size, target_lines, tile)
                 overflowed |= _move_tile(
                     key, source, target, constants, vectors,
-                    read + tiles[tile, 0], write + tiles[tile, 1], constant + tiles[tile, 2],
+                    read + tiles[tile, 0], write + tiles[tile, 1], constant + tiles[tile, 2], streams,
                 )  # fmt: skip
             read, write, constant = next_read, next_write, next_constant
         _fence()
@@ -120,14 +121,18 @@ def build(recipe: Recipe) -> Kernel | None:
     data, output = types.Array(types.uint8, 1, "C", readonly=True), types.uint8[::1]
     row, table, index = types.int64[::1], types.int64[:, ::1], types.int64
     signature = types.boolean(
-        data, output, table, row, table, row, data, table, table, index, index
+        data, output, table, row, table, row, data, table, table, types.boolean, index, index
     )
     options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     compiled: Kernel
     try:
-        compiled = numba.njit(signature, cache=True, **options)(kernel)
-    except Exception:
-        # No writable folder, a full disk or a damaged entry. A real fault recurs below.
+        dispatcher = numba.njit(cache=True, **options)(kernel)
+        with checked_entries(Path(dispatcher.stats.cache_path), kernel.__name__):
+            dispatcher.compile(signature)
+        dispatcher.disable_compile()
+        compiled = dispatcher
+    except (OSError, RuntimeError):
+        # No writable folder, or a full disk. A real fault recurs below.
         compiled = numba.njit(signature, **options)(kernel)
     return compiled
 
@@ -172,6 +177,7 @@ def _move_tile(
     read: Any,
     write: Any,
     constant: Any,
+    streams: Any,
 ) -> Any:
     # The recipe comes by key: a closure over anything but constants never hits the disk cache.
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
@@ -183,7 +189,9 @@ def _move_tile(
             _recipes[key.literal_value], arrays, arguments[5:]
         )
 
-    return types.boolean(key, source, target, constants, vectors, read, write, constant), generate
+    return types.boolean(
+        key, source, target, constants, vectors, read, write, constant, streams
+    ), generate
 
 
 class _TileWriter:
@@ -196,7 +204,7 @@ class _TileWriter:
 
     def tile(self, recipe: Recipe, arrays: Sequence[Any], origins: Sequence[ir.Value]) -> ir.Value:
         source, target, constants, vectors = arrays
-        read, write, constant = origins
+        read, write, constant, streams = origins
         builder, shuffle = self.builder, recipe.shuffle
         width, stores = shuffle.load_width, len(shuffle.stores)
 
@@ -213,6 +221,7 @@ class _TileWriter:
             )
             for load in range(shuffle.loads)
         ]
+        results = []
         for store, value in enumerate(self.shuffled(loaded, shuffle)):
             lanes, entry = value.type.count, shuffle.loads + store
             result = self.cast(value, recipe.source_type, recipe.target_type)
@@ -222,11 +231,18 @@ class _TileWriter:
                 )
                 emit = {"multiply": builder.fmul, "subtract": builder.fsub, "divide": builder.fdiv}
                 result = emit[operator](result, builder.load(operand, align=1))
-            address = pointer(target, write, entry, recipe.target_type, lanes)
-            written = builder.store(result, address, align=1)
-            if recipe.streams:
-                written.align = min(lanes * recipe.target_type.itemsize, LINE_BYTES)
-                written.set_metadata("nontemporal", builder.module.add_metadata([_INT32(1)]))
+            results.append((result, pointer(target, write, entry, recipe.target_type, lanes)))
+        with builder.if_else(streams) as (streamed, cached):
+            with streamed:
+                for result, address in results:
+                    size = result.type.count * recipe.target_type.itemsize
+                    written = builder.store(result, address, align=min(size, LINE_BYTES))
+                    written.set_metadata("nontemporal", builder.module.add_metadata([_INT32(1)]))
+                # Or LLVM would merge the two branches' stores, and drop the hint.
+                builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], True)
+            with cached:
+                for result, address in results:
+                    builder.store(result, address, align=1)
         if self.overflowed is None:
             return _BIT(0)
         bits = ir.IntType(self.overflowed.type.count)

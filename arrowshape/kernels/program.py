@@ -24,7 +24,8 @@ class Program:
         self._runners = [Runner(stage) for stage in stages]
         self._movers: dict[np.dtype[Any], Program] = {}
         between = [stage.target_size * stage.target_type.itemsize for stage in stages[:-1]]
-        self._scratch_rows = _SCRATCH_BYTES // max(between, default=1)
+        self._widest = max(between, default=1)
+        self._scratch_rows = _SCRATCH_BYTES // self._widest
 
     @property
     def passes(self) -> int:
@@ -42,6 +43,13 @@ class Program:
             )
         return self._movers[dtype]
 
+    def expect(self, nbytes: int) -> None:
+        """Count a whole batch toward compiling, however small the blocks that it comes in."""
+        for runner in self._runners:
+            runner.expect(nbytes)
+        for mover in list(self._movers.values()):
+            mover.expect(nbytes)
+
     def run(self, source: NDArray[Any], target: NDArray[Any], threads: int) -> bool:
         """Fill `target`, and tell whether any value was out of range. Those become zero."""
         first, last = self.stages[0], self.stages[-1]
@@ -58,8 +66,6 @@ class Program:
                 raise ValueError(f"a program needs {rows} flat rows of {size} {dtype} values")
         if not rows:
             return False
-        for runner in self._runners:
-            runner.expect(source.nbytes)
         if len(self._runners) == 1:
             return self._runners[0].run(source, target, threads)
 
@@ -68,8 +74,11 @@ class Program:
         across_rows, within_rows = (threads, 1) if self._scratch_rows else (1, threads)
 
         def run_blocks(start: int, stop: int) -> bool:
+            # Stages take turns with two buffers, however many there are.
+            pair = [np.empty(step * self._widest, np.uint8) for _ in self.stages[1:3]]
             scratch = [
-                np.empty(step * each.target_size, each.target_type) for each in self.stages[:-1]
+                np.frombuffer(pair[at % 2], each.target_type, step * each.target_size)
+                for at, each in enumerate(self.stages[:-1])
             ]
             overflowed = False
             for row in range(start * step, min(stop * step, rows), step):

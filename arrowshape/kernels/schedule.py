@@ -11,7 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arrowshape.kernels.stage import Loop, Stage, grid, offsets, row_major_strides
-from arrowshape.kernels.tiles import Shuffle, choose_tile, run_length, source_order, target_order
+from arrowshape.kernels.tiles import (
+    Shuffle,
+    Tile,
+    choose_tile,
+    run_length,
+    source_order,
+    target_order,
+)
 
 _BLOCK_BYTES = 1 << 15
 LINE_BYTES = 64
@@ -51,14 +58,21 @@ class Schedule(NamedTuple):
     """Whether stores may bypass the cache, if the target starts on a cache line."""
 
 
-def schedule(stage: Stage, rows: int) -> Schedule:
-    """Plan a batch. Where a tile or block does not divide a loop, the last one backs up."""
-    loops = stage.loops_over(rows)
-    # Long batches share a tile whatever their length, and so share a compiled kernel.
-    outermost = loops[0]
-    if isinstance(outermost.source, int):
-        outermost = replace(outermost, size=min(outermost.size, _LONG_LOOP))
-    tile = choose_tile((outermost, *loops[1:]), _LANES[stage.source_type.itemsize])
+def tile_for(stage: Stage) -> Tile:
+    """Choose the tile for a long batch. All batches use it, and so share a compiled kernel."""
+    outermost, *inner = stage.loops_over(_LONG_LOOP)
+    loops = (replace(outermost, size=_LONG_LOOP), *inner)
+    return choose_tile(loops, _LANES[stage.source_type.itemsize])
+
+
+def schedule(stage: Stage, rows: int) -> Schedule | None:
+    """Plan a batch, unless it is smaller than a tile.
+
+    Where a tile or block does not divide a loop, the last one backs up.
+    """
+    loops, tile = stage.loops_over(rows), tile_for(stage)
+    if loops[0].size < tile.extents[0]:
+        return None
     block = _block(stage, loops, tile.extents)
 
     # Constants are repeated across the tile, so that a store finds its own side by side.

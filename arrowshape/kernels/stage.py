@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -65,7 +65,9 @@ class Stage:
 
     def loops_over(self, rows: int) -> tuple[Loop, ...]:
         """Give the nest for a batch, in which the rows are one more loop."""
-        return merged([Loop(rows, self.source_size), *self.loops]) or (Loop(1, 1),)
+        # Merged as for two rows, so that the nest is as deep for one.
+        outermost, *inner = merged([Loop(2, self.source_size), *self.loops])
+        return replace(outermost, size=outermost.size // 2 * rows), *inner
 
     def constants(self, loops: Sequence[Loop]) -> list[NDArray[Any]]:
         """Give each operation's constants, shaped to broadcast against `loops`."""

@@ -6,16 +6,27 @@ Numba's `parallel=True` can abort when several threads enter it, as Polars' thre
 from __future__ import annotations
 
 import os
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cache
-from queue import Empty, SimpleQueue
-
-_PARTS_PER_THREAD = 4
 
 
-def split(work: Callable[[int, int], bool], count: int, threads: int) -> bool:
+def for_each(work: Callable[[int], object], count: int, threads: int) -> None:
+    """Call `work` on each of `range(count)`, handing them out one at a time."""
+
+    def run(first: int, last: int) -> bool:
+        for index in range(first, last):
+            work(index)
+        return False
+
+    split(run, count, threads, parts_per_thread=count)
+
+
+def split(
+    work: Callable[[int, int], bool], count: int, threads: int, parts_per_thread: int = 4
+) -> bool:
     """Call `work(first, last)` over parts of `range(count)`; tell whether any returned true.
 
     The caller works too, and never waits for a helper to start, so calls may nest.
@@ -23,19 +34,21 @@ def split(work: Callable[[int, int], bool], count: int, threads: int) -> bool:
     threads = min(threads, count)
     if threads <= 1:
         return work(0, count)
-    total = min(count, threads * _PARTS_PER_THREAD)
-    parts: SimpleQueue[int] = SimpleQueue()
-    for part in range(total):
-        parts.put(part)
+    total = min(count, threads * parts_per_thread)
+    waiting = deque(range(total))
 
     def drain() -> bool:
         result = False
         while True:
             try:
-                part = parts.get_nowait()
-            except Empty:
+                part = waiting.popleft()
+            except IndexError:
                 return result
-            result |= work(count * part // total, count * (part + 1) // total)
+            try:
+                result |= work(count * part // total, count * (part + 1) // total)
+            except BaseException:
+                waiting.clear()  # An error or Ctrl-C stops the other threads too.
+                raise
 
     helpers = []
     with suppress(RuntimeError):  # Pools take no work while the interpreter shuts down.

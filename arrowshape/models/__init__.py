@@ -1,1 +1,1 @@
-"""One reader and runner for each model format. Runtimes are imported on use."""
+"""Models: a reader for each format, and how rows go in and come out. Runtimes are imported on use."""

@@ -1,4 +1,4 @@
-"""Read a model's input as the spec of one row."""
+"""Read a model's input as the spec of one row, and settle what it leaves open from a column."""
 
 from __future__ import annotations
 
@@ -7,22 +7,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import pyarrow as pa
+
 from arrowshape.errors import TensorError, shown
+from arrowshape.models.batch_axis import Reading, readings
 from arrowshape.models.loading import ModelSource
 from arrowshape.models.ports import Model, Port, choose
-from arrowshape.steps.shapes import long_sizes
-from arrowshape.types.encoding import fits
-from arrowshape.types.spec import TensorSpec, checked_shape, name_key, shape_text
+from arrowshape.types.names import name_key
+from arrowshape.types.shapes import Shape, checked_shape, fits, long_sizes, shape_text
+from arrowshape.types.spec import TensorSpec
 
-Pattern = tuple[int | None, ...]
 _FEATURE_NAMES = "DHW"
+_NAMES_BY_ROLE = {"channel": "C", "time": "T", "height": "H", "width": "W"}
 
 
 def model_input(
     model: Any,
     *,
     input: str | None = None,
-    shape: int | Sequence[int] | None = None,
+    shape: int | Sequence[int | None] | None = None,
     dims: str | Sequence[str] | None = None,
     channels: str | Sequence[str] | None = None,
 ) -> TensorSpec:
@@ -37,27 +40,29 @@ def model_input(
     shape
         The row's shape. It settles sizes that the model leaves open, and whether a first
         axis of fixed size is a batch.
-    dims, channels
-        Names and labels, where the model does not declare them.
+    dims
+        Axis names, where the model does not declare them.
+    channels
+        Channel labels, where the model does not declare them.
     """
     loaded = ModelSource.of(model).load()
+    if not loaded.is_declared:
+        raise TensorError("A function or a PyTorch module declares no input. Write a TensorSpec.")
     port = choose(loaded.inputs, input, "input")
-    declared = (
-        fit_shape(loaded, port, checked_shape(shape)) if shape is not None else _fixed(loaded, port)
-    ).spec
+    feed = _fixed(loaded, port) if shape is None else _of_shape(loaded, port, checked_shape(shape))
+    declared = feed.spec
     spec = TensorSpec(declared.value_type, declared.shape, dims or declared.dims, channels)
     if declared.channel_axis not in (None, spec.channel_axis):
         raise TensorError(
             f"dims={shown(dims)} contradicts the model, which declares {declared}. Leave dims out."
         )
-    if spec.channels and declared.channels not in (None, spec.channels):
+    labels = _labels(port, spec)
+    if spec.channels and port.pixel_format and labels != spec.channels:
         raise TensorError(
-            f"channels={shown(channels)} contradicts the model, which declares {declared}. Leave "
-            f"channels out."
+            f"channels={shown(channels)} contradicts the model, which declares "
+            f"{shown(port.pixel_format)}. Leave channels out."
         )
-    return (
-        spec if spec.channels else replace(spec, channels=declared.channels or _labels(port, spec))
-    )
+    return spec if spec.channels else replace(spec, channels=labels)
 
 
 @dataclass(frozen=True)
@@ -65,94 +70,71 @@ class Feed:
     """How rows go into a port."""
 
     port: Port
-    batched: bool
-    row_shape: tuple[int, ...]
+    reading: Reading
+    row_shape: Shape
     """As the model takes it; a scalar has no axes."""
 
     @property
     def fixed_rows(self) -> int | None:
         """How many rows every call must have, if the model is particular."""
-        if not self.batched:
+        if self.reading.axis is None:
             return 1
-        return self.port.shape[0] if self.port.shape else None
+        return self.port.shape[self.reading.axis] if self.port.shape else None
 
     @property
     def spec(self) -> TensorSpec:
-        dims = _dims(self.port, self.batched) if self.row_shape else None
-        spec = TensorSpec(self.port.dtype, self.row_shape or (1,), dims)
+        dims = _dims(self.port, self.reading) if self.row_shape else None
+        value_type = pa.large_string() if self.port.dtype.kind == "O" else self.port.dtype
+        spec = TensorSpec(value_type, self.row_shape or (1,), dims)
         return replace(spec, channels=_labels(self.port, spec))
 
 
-def fit_shape(model: Model, port: Port, shape: tuple[int, ...]) -> Feed:
-    for batched, pattern in _readings(model, port, len(shape)):
-        if fits(shape, pattern or (1,)):
-            return Feed(port, batched, shape if pattern else ())
+def row_roles(port: Port, reading: Reading) -> list[str]:
+    roles = [role for axis, role in enumerate(port.roles) if axis != reading.axis]
+    is_picture = len(roles) == 3 and {*roles} == {"height", "width", ""}
+    if is_picture and reading.pattern[roles.index("")] is None:
+        roles[roles.index("")] = "channel"
+    return roles
+
+
+def fit_column(port: Port, reading: Reading, column: TensorSpec) -> Feed | None:
+    """Give the feed for one reading of a port, if the column can be read that way."""
+    if None in reading.pattern:
+        shape = _open_sizes(port, reading, column)
+        return None if shape is None else Feed(port, reading, shape)
+    feed = Feed(port, reading, reading.pattern)
+    return feed if feed.spec.size == column.size else None
+
+
+def target_for(feed: Feed, column: TensorSpec) -> TensorSpec:
+    """Give the spec to conform a column to."""
+    spec = feed.spec
+    return replace(spec, dims=tuple(_renamed(spec.dims, column))) if spec.dims else spec
+
+
+def _of_shape(model: Model, port: Port, shape: Shape) -> Feed:
+    for reading in readings(model, port, len(shape)):
+        if fits(shape, reading.pattern or (1,)):
+            return Feed(port, reading, shape if reading.pattern else ())
     raise TensorError(
         f"The shape {shape_text(shape)} does not fit the model's input {port}. Give one that does, "
         f"without the batch."
     )
 
 
-def fit_column(model: Model, port: Port, column: TensorSpec) -> tuple[Feed, TensorSpec]:
-    """Settle what the model leaves open from a column, and give the spec to conform it to."""
-    feed = _feed_for(model, port, column)
-    spec = feed.spec
-    return feed, replace(spec, dims=tuple(_renamed(spec.dims, column))) if spec.dims else spec
-
-
-def _feed_for(model: Model, port: Port, column: TensorSpec) -> Feed:
-    readings = _readings(model, port, len(column.shape))
-    for batched, pattern in readings:
-        if None not in pattern:
-            feed = Feed(port, batched, tuple(size or 1 for size in pattern))
-            if feed.spec.size == column.size:
-                return feed
-        elif shape := _open_sizes(port, batched, pattern, column):
-            return Feed(port, batched, shape)
-    batched, pattern = readings[0]
-    if None in pattern:
-        raise TensorError(
-            f"{column} does not settle the open sizes of the model's input {port} in just one "
-            "way. Put it in the model's order with retype or permute, then end with to_array()."
-        )
-    # Channels may yet be dropped by label; if not, conform says what is wrong.
-    return _fixed(model, port)
-
-
-def _readings(model: Model, port: Port, rank: int) -> list[tuple[bool, Pattern]]:
-    """List whether the first axis may be a batch, and the row's sizes if so; likeliest first."""
-    if port.shape is None:
-        return [(True, (None,) * rank)]
-    batched, whole = (True, port.shape[1:]), (False, port.shape)
-    if not port.shape or (port.roles and port.roles[0] not in ("", "batch")):
-        return [whole]
-    if model.always_batched or "batch" in port.roles[:1]:
-        return [batched]
-    first = port.shape[0]
-    # A fixed first size is a batch if the outputs have it too.
-    shared = all(each.shape and each.shape[0] == first for each in model.outputs)
-    return (
-        [batched, whole]
-        if first is None or (len(port.shape) > 1 and (first == 1 or shared))
-        else [whole, batched]
-    )
-
-
 def _fixed(model: Model, port: Port) -> Feed:
-    batched, pattern = _readings(model, port, 1)[0]
-    if None in pattern:
+    reading = readings(model, port, 1)[0]
+    if None in reading.pattern:
         raise TensorError(
             f"The model's input {port} has sizes that may vary. Give a row's with shape=..."
         )
-    return Feed(port, batched, tuple(size or 1 for size in pattern))
+    return Feed(port, reading, reading.pattern)
 
 
-def _open_sizes(
-    port: Port, batched: bool, pattern: Pattern, column: TensorSpec
-) -> tuple[int, ...] | None:
+def _open_sizes(port: Port, reading: Reading, column: TensorSpec) -> Shape | None:
     """Try the column's own sizes: as they are, and with its channel axis moved."""
-    shape, channel = column.shape, column.channel_axis
-    if dims := _dims(port, batched):
+    shape, channel, pattern = column.shape, column.channel_axis, reading.pattern
+    if dims := _dims(port, reading):
         keys = [name_key(name) for name in _renamed(dims, column)]
         sizes = dict(zip(map(name_key, column.dims or ()), shape, strict=False))
         if sizes.keys() == set(keys):
@@ -162,7 +144,7 @@ def _open_sizes(
         others = shape[:channel] + shape[channel + 1 :]
         candidates += [(shape[channel], *others), (*others, shape[channel])]
     fixed = [size for size in pattern if size is not None]
-    if len(pattern) == 1:
+    if len(pattern) == 1 and column.size is not None:
         candidates.append((math.prod(shape),))
     elif set(fixed) == {1} and len(pattern) - len(fixed) == len(long_sizes(shape)):
         remaining = iter(long_sizes(shape))
@@ -172,32 +154,31 @@ def _open_sizes(
     return fitting[0] if len(fitting) == 1 or (fitting and not fixed) else None
 
 
-def _dims(port: Port, batched: bool) -> list[str] | None:
+def _dims(port: Port, reading: Reading) -> list[str] | None:
     """Name the axes of an input that marks its channel axis, as ONNX lays images out."""
-    roles = list(port.roles[batched:])
-    if not roles and port.channels and port.shape and len(row := port.shape[batched:]) == 3:
-        ends = [axis for axis in (0, 2) if row[axis] == len(port.channels)]
-        roles = ["channel" if [axis] == ends else "" for axis in range(3)]
+    roles, row = row_roles(port, reading), reading.pattern
+    if "channel" not in roles and port.pixel_format and len(roles) == 3:
+        ends = [axis for axis in (0, 2) if row[axis] == len(port.pixel_format)]
+        roles = ["channel" if [axis] == ends else role for axis, role in enumerate(roles)]
     if roles.count("channel") != 1:
         return None
-    named = {"channel": "C"} | ({"time": "T"} if roles.count("time") == 1 else {})
+    named = {role: name for role, name in _NAMES_BY_ROLE.items() if roles.count(role) == 1}
     count = sum(role not in named for role in roles)
+    spare = [name for name in _FEATURE_NAMES if name not in named.values()]
     features = iter(
-        _FEATURE_NAMES[len(_FEATURE_NAMES) - count :]
-        if count <= 3
-        else [f"F{n}" for n in range(count)]
+        spare[len(spare) - count :] if count <= len(spare) else [f"F{n}" for n in range(count)]
     )
     return [named.get(role) or next(features) for role in roles]
 
 
 def _labels(port: Port, spec: TensorSpec) -> tuple[str, ...] | None:
-    if (
-        port.channels
-        and spec.channel_axis is not None
-        and spec.shape[spec.channel_axis] == len(port.channels)
-    ):
-        return tuple(port.channels)
-    return None
+    format, axis = port.pixel_format, spec.channel_axis
+    is_known = format is not None and format.isupper() and format != "L"
+    return (
+        tuple(format or ())
+        if is_known and axis is not None and spec.shape[axis] == len(format or ())
+        else None
+    )
 
 
 def _renamed(dims: Sequence[str], column: TensorSpec) -> Sequence[str]:

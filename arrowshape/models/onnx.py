@@ -2,95 +2,139 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from numpy.typing import NDArray
+import numpy as np
 
 from arrowshape import cpus
 from arrowshape.errors import import_extra
-from arrowshape.models.ports import Feeds, Model, Port
+from arrowshape.models.onnx_graph import Graph
+from arrowshape.models.ports import Feeds, Model, Port, roles_by_name
 
 _TYPE_NAMES = {"float": "float32", "double": "float64"}
-_PIXEL_FORMATS = {"rgb8": "RGB", "bgr8": "BGR", "rgba8": "RGBA", "bgra8": "BGRA"}
-_ROLES = {f"DATA_{role.upper()}": role for role in ("batch", "channel", "time", "feature")}
+_PIXEL_FORMATS = {"gray8": "L", "rgb8": "RGB", "bgr8": "BGR", "rgba8": "RGBA", "bgra8": "BGRA"}
+_ROLES = {"DATA_BATCH": "batch", "DATA_CHANNEL": "channel", "DATA_TIME": "time"}
+_TENSOR = re.compile(r"(optional\()?tensor\((\w+)\)\)?")
 
 
 class OnnxModel(Model):
     def __init__(self, model: Any) -> None:
-        """Take a path, a `ModelProto` or an `InferenceSession`."""
+        """Take a path, a serialised `ModelProto` or an `InferenceSession`."""
         runtime, onnx = (import_extra(name, "onnx") for name in ("onnxruntime", "onnx"))
         if isinstance(model, runtime.InferenceSession):
             self._session = model
-            # Denotations are only in the graph, and a session shows only where that came from.
+            # Only these private attributes lead to the graph. Without them, `hides_layout` is set.
             origin = getattr(model, "_model_bytes", None) or getattr(model, "_model_path", None)
         else:
-            origin = str(model) if isinstance(model, Path) else model.SerializeToString()
+            origin = str(model) if isinstance(model, Path) else model
             options = runtime.SessionOptions()
             options.intra_op_num_threads = cpus.thread_limit()
             self._session = runtime.InferenceSession(origin, options, ["CPUExecutionProvider"])
 
-        graph = _graph(onnx, origin)
-        declared = {each.name: each.type for each in graph.input}
-        properties = self._session.get_modelmeta().custom_metadata_map
-        lowered = {key.lower(): value.lower() for key, value in properties.items()}
-        channels = _PIXEL_FORMATS.get(lowered.get("image.bitmappixelformat", ""))
-        # The pixel format is the model's, so it goes to the inputs marked as images, if any are.
-        images = [name for name, each in declared.items() if each.denotation == "IMAGE"] or declared
-        self.inputs = [
-            _port(each, declared.get(each.name), channels if each.name in images else None)
-            for each in self._session.get_inputs()
-        ]
-        self.outputs = [_port(each) for each in self._session.get_outputs()]
-        self._sources = {name: set(_reads(node)) for node in graph.node for name in node.output}
+        self._graph = graph = _graph(onnx, origin, self._session)
+        self.hides_layout = graph is None
+        if graph is not None:
+            self.mixes_rows = graph.quantizes_dynamically
+            if isinstance(model, Path):
+                folders = {model.parent, model.resolve().parent}
+                found = (
+                    folder / name for name in graph.external_files for folder in sorted(folders)
+                )
+                self.files = [path for path in found if path.exists()]
+        self.inputs = self._with_pixel_format(
+            [self._port(each) for each in self._session.get_inputs()]
+        )
+        for each in self._session.get_overridable_initializers():
+            self.inputs.append(replace(self._port(each), is_optional=True))
+        self.outputs = [self._port(each) for each in self._session.get_outputs()]
 
-    def run(self, feeds: Feeds, output: Port) -> NDArray[Any]:
-        result: NDArray[Any] = self._session.run([output.name], dict(feeds))[0]
-        return result
+    def run(self, feeds: Feeds, outputs: Sequence[Port]) -> Sequence[Any]:
+        results: list[Any] = self._session.run([port.name for port in outputs], feeds)
+        for at, port in enumerate(outputs):
+            if port.labels is not None and self._graph is not None:
+                classes = self._graph.classes[port.name]
+                results[at] = np.array(
+                    [[row[each] for each in classes] for row in results[at]], "f4"
+                )
+        return results
 
     def inputs_behind(self, output: Port) -> Collection[str]:
-        if not self._sources:
+        if self._graph is None:
             return super().inputs_behind(output)
-        reached, waiting = {output.name}, [output.name]
-        while waiting:
-            found = self._sources.get(waiting.pop(), set()) - reached
-            reached |= found
-            waiting += found
-        return [port.name for port in self.inputs if port.name in reached]
+        return [port.name for port in self.inputs if port.name in self._graph.behind(output.name)]
+
+    def sizes_follow_values(self, output: Port) -> bool:
+        return self._graph is not None and self._graph.sizes_follow_values(output.name)
+
+    def _port(self, argument: Any) -> Port:
+        name, graph = argument.name, self._graph
+        if graph and name in graph.classes:
+            labels = tuple(map(str, graph.classes[name]))
+            return Port(name, "float32", (None, len(labels)), ("batch", ""), True, labels=labels)
+        tensor = _TENSOR.fullmatch(argument.type)
+        declared = graph.declared.get(name) if graph else None
+        if declared is not None and declared.HasField("optional_type"):
+            declared = declared.optional_type.elem_type
+        axes = declared.tensor_type.shape.dim if declared else ()
+        sizes = argument.shape or [axis.dim_value or axis.dim_param for axis in axes]
+        shape = tuple(size if isinstance(size, int) and size > 0 else None for size in sizes)
+        symbols = tuple(size if size and isinstance(size, str) else None for size in sizes)
+
+        roles = [_ROLES.get(axis.denotation, "") for axis in axes]
+        if len(roles) != len(shape):
+            roles = [""] * len(shape)
+        recurrent = graph.recurrent_axes.get(name) if graph else None
+        if recurrent and "batch" not in roles and max(recurrent) < len(shape):
+            roles[recurrent[0]], roles[recurrent[1]] = "time", "batch"
+        certain = "batch" in roles or any(axis.denotation for axis in axes[:1])
+        for axis, role in enumerate(roles_by_name(symbols)):
+            if role not in roles and not roles[axis]:
+                roles[axis] = role
+        # onnxruntime reports a scalar and an unknown rank alike.
+        known = bool(shape) or bool(declared and declared.tensor_type.HasField("shape"))
+        return Port(
+            name,
+            _TYPE_NAMES.get(tensor[2], tensor[2]) if tensor else argument.type,
+            shape if known else None,
+            tuple(roles),
+            certain,
+            symbols,
+            quantization=graph.quantization.get(name) if graph else None,
+            is_optional=argument.type.startswith("optional("),
+        )
+
+    def _with_pixel_format(self, ports: list[Port]) -> list[Port]:
+        """The format is the model's, so it goes to the inputs marked as images, if any are."""
+        properties = self._session.get_modelmeta().custom_metadata_map
+        lowered = {key.strip().lower(): value.strip() for key, value in properties.items()}
+        word = lowered.get("image.bitmappixelformat")
+        if not word:
+            return ports
+        declared = self._graph.declared if self._graph else {}
+        images = [name for name, each in declared.items() if each.denotation == "IMAGE"]
+        takers = [port for port in ports if port.name in images] or [
+            port for port in ports if len(ports) == 1 or port.shape is None or len(port.shape) > 2
+        ]
+        format = _PIXEL_FORMATS.get(word.lower(), word.lower())
+        return [replace(port, pixel_format=format) if port in takers else port for port in ports]
 
 
-def _graph(onnx: Any, origin: bytes | str | None) -> Any:
-    if isinstance(origin, bytes) and origin[4:8] != b"ORTM":
-        return onnx.load_model_from_string(origin).graph
-    if isinstance(origin, str) and not origin.endswith(".ort") and Path(origin).is_file():
-        return onnx.load(origin, format="protobuf", load_external_data=False).graph
-    return onnx.GraphProto()
-
-
-def _reads(node: Any) -> Iterator[str]:
-    """Name all that a node reads, also from within its branches and loop bodies."""
-    yield from node.input
-    for attribute in node.attribute:
-        for graph in (attribute.g, *attribute.graphs):
-            yield from (each.name for each in graph.output)
-            for inner in graph.node:
-                yield from _reads(inner)
-
-
-def _port(argument: Any, declared: Any = None, channels: str | None = None) -> Port:
-    type_name = argument.type
-    if type_name.startswith("tensor("):
-        type_name = type_name.removeprefix("tensor(").removesuffix(")")
-    shape = tuple(size if isinstance(size, int) and size > 0 else None for size in argument.shape)
-    axes = declared.tensor_type.shape.dim if declared else ()
-    roles = tuple(_ROLES.get(axis.denotation, "") for axis in axes)
-    # onnxruntime reports a scalar and an unknown rank alike.
-    known = bool(shape) or bool(declared and declared.tensor_type.HasField("shape"))
-    return Port(
-        argument.name,
-        _TYPE_NAMES.get(type_name, type_name),
-        shape if known else None,
-        roles if any(roles) else (),
-        channels,
+def _graph(onnx: Any, origin: Any, session: Any) -> Graph | None:
+    """Give `None` for the .ort format, and where the file is gone or is now another model."""
+    try:
+        data = origin if isinstance(origin, bytes) else Path(origin).read_bytes()
+        model = onnx.load_model_from_string(data)
+    except Exception:  # Protobuf's errors are its own.
+        return None
+    ranks = {each.name: len(each.type.tensor_type.shape.dim) for each in model.graph.input}
+    outputs = [[each.name for each in side] for side in (model.graph.output, session.get_outputs())]
+    same = (
+        model.graph.name == session.get_modelmeta().graph_name
+        and outputs[0] == outputs[1]
+        and all(ranks.get(each.name) in (0, len(each.shape)) for each in session.get_inputs())
     )
+    return Graph(onnx, model) if same else None

@@ -1,18 +1,29 @@
-"""What every model format provides."""
+"""What every model format provides: its ports, and a way to run it."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from arrowshape.errors import TensorError, choices, shown
-from arrowshape.types.spec import shape_text
+from arrowshape.types.shapes import Shape, shape_text
 
 Feeds = Mapping[str, NDArray[Any]]
+
+_NUMBER_TYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
+_ROLES_BY_NAME = {
+    "batch": r".*batch.*|n|b|bs|rows|(n_|num_)?samples",
+    "channel": r"c|(n_|num_|in_|input_)?channels?",
+    "height": r"h|(image_|input_)?height",
+    "width": r"w|(image_|input_)?width",
+    "time": r"t|(\w+_)?(seq|sequence|time|frames?|steps|tokens)(_?(len|length|steps))?",
+}
 
 
 @dataclass(frozen=True)
@@ -21,31 +32,46 @@ class Port:
 
     name: str
     type_name: str
-    shape: tuple[int | None, ...] | None
+    """A NumPy name, "string", or the format's own word for anything else."""
+    shape: Shape | None
     """`None` for a size that may vary, or in place of the shape if the rank may."""
     roles: tuple[str, ...] = ()
-    """Where the model says what its axes are: "batch", "channel", "time", "feature" or ""."""
-    channels: str | None = None
+    """What each axis is, where known: "batch", "channel", "height", "width", "time" or ""."""
+    roles_are_certain: bool = False
+    """Whether the roles are declared or follow from the graph, and not just from names."""
+    symbols: tuple[str | None, ...] = ()
+    pixel_format: str | None = None
+    """Channel labels, such as "BGR", or the model's own word if it is not one that we know."""
     alias: str | None = None
     """A second name that the format has for the port."""
+    quantization: tuple[float, int] | None = None
+    """The scale and the zero point."""
+    is_optional: bool = False
+    labels: tuple[str, ...] | None = None
+    """The classes of an output that maps them to scores."""
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        if self.type_name == "string":
+            return np.dtype(object)
         if self.type_name not in _NUMBER_TYPES:
             raise TensorError(
-                f"The model's {shown(self.name)} holds {self.type_name}, but only numbers and "
-                f"bools can be scored."
+                f"The model's {shown(self.name)} holds {self.type_name}, but only tensors of "
+                "numbers, bools and strings can be scored. Choose another."
             )
         return np.dtype(self.type_name)
 
+    @property
+    def batch_axis(self) -> int | None:
+        """The axis that the port itself marks as the batch."""
+        return self.roles.index("batch") if self.roles.count("batch") == 1 else None
+
+    def symbol(self, axis: int | None) -> str | None:
+        return self.symbols[axis] if self.symbols and axis is not None else None
+
     def __str__(self) -> str:
-        sizes = (
-            "any shape" if self.shape is None else shape_text([size or "?" for size in self.shape])
-        )
+        sizes = "any shape" if self.shape is None else shape_text(self.shape)
         return f"{shown(self.name)} ({self.type_name}, {sizes or 'scalar'})"
-
-
-_NUMBER_TYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
 
 
 class Model:
@@ -53,28 +79,66 @@ class Model:
 
     inputs: Sequence[Port]
     outputs: Sequence[Port]
+    is_declared = True
+    """Whether it has ports of its own. If not, `declared_for` makes them from what it is fed."""
     always_batched = False
     """Whether the format puts a batch axis first, whatever its size."""
+    mixes_rows = False
+    """Whether a row's result is known to depend on the others in its batch."""
+    hides_layout = False
+    """Whether it may declare a layout that could not be read."""
+    files: Sequence[Path] = ()
+    """What it was read from, besides the path that names it."""
 
-    def run(self, feeds: Feeds, output: Port) -> NDArray[Any]:
+    def run(self, feeds: Feeds, outputs: Sequence[Port]) -> Sequence[Any]:
         raise NotImplementedError
 
     def inputs_behind(self, output: Port) -> Collection[str]:
         """Name the inputs on which an output may depend."""
         return [port.name for port in self.inputs]
 
+    def sizes_follow_values(self, output: Port) -> bool:
+        """Tell whether an output's sizes are known to depend on the values that go in."""
+        return False
+
+    def declared_for(self, columns: Mapping[str, tuple[np.dtype[Any], Shape]]) -> Model:
+        """Give a model with ports, for rows of these types and shapes."""
+        return self
+
+
+def roles_by_name(symbols: Sequence[str | None]) -> list[str]:
+    names = [(symbol or "").lower() for symbol in symbols]
+    roles = [
+        next((role for role, pattern in _ROLES_BY_NAME.items() if re.fullmatch(pattern, name)), "")
+        for name in names
+    ]
+    if any("batch" in name for name in names):  # Then a bare "n" is something else.
+        roles = [
+            "" if role == "batch" and "batch" not in name else role
+            for role, name in zip(roles, names, strict=True)
+        ]
+    # Of two that could be, such as [n, n], the first is.
+    return [
+        "" if role == "batch" and "batch" in roles[:at] else role for at, role in enumerate(roles)
+    ]
+
+
+def find(ports: Sequence[Port], name: str) -> Port | None:
+    by_alias = (port for port in ports if port.alias == name)
+    return next((port for port in ports if port.name == name), None) or next(by_alias, None)
+
 
 def choose(ports: Sequence[Port], name: str | None, argument: str) -> Port:
-    if name is None:
-        if len(ports) == 1:
-            return ports[0]
-        listed = ", ".join(map(str, ports))
-        raise TensorError(
-            f"The model has {len(ports)} {argument}s: {listed}. Choose one with {argument}=..."
-        )
-    for port in ports:
-        if name in (port.name, port.alias):
+    if name is not None:
+        if port := find(ports, name):
             return port
+        listed = choices(name, [port.name for port in ports])
+        raise TensorError(f"The model has no {argument} {shown(name)}. {listed}")
+    required = [port for port in ports if not port.is_optional] or ports
+    if len(required) == 1:
+        return required[0]
+    several = "a struct column with a field for each" if argument == "input" else "a list"
     raise TensorError(
-        f"The model has no {argument} {shown(name)}. {choices(name, [port.name for port in ports])}"
+        f"The model has {len(required)} {argument}s: {', '.join(map(str, required))}. Choose one "
+        f"with {argument}=..., or give {several}."
     )

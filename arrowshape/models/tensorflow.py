@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import threading
+from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from arrowshape.errors import TensorError, choices, import_extra
 from arrowshape.models.ports import Feeds, Model, Port
 
 _DEFAULT_SIGNATURE = "serving_default"
+_STATEFUL = threading.Lock()
 
 
 class SavedModel(Model):
@@ -32,10 +35,21 @@ class SavedModel(Model):
         self.inputs = [_signature_port(name, each) for name, each in sorted(inputs.items())]
         outputs = self._named(self._function.structured_outputs)
         self.outputs = [_signature_port(name, each) for name, each in sorted(outputs.items())]
+        graph = self._function.graph.as_graph_def()
+        nodes = [*graph.node, *(node for each in graph.library.function for node in each.node_def)]
+        writes = any(node.op.startswith(("Assign", "ResourceScatter")) for node in nodes)
+        self._state = [(each, each.numpy()) for each in self._function.variables] if writes else []
+        self._lock = _STATEFUL if self._state else nullcontext()
 
-    def run(self, feeds: Feeds, output: Port) -> NDArray[Any]:
-        results = self._function(**{name: self._tf.constant(each) for name, each in feeds.items()})
-        return np.asarray(self._named(results)[output.name])
+    def run(self, feeds: Feeds, outputs: Sequence[Port]) -> Sequence[Any]:
+        given = {name: self._tf.constant(each) for name, each in feeds.items()}
+        with self._lock:
+            try:
+                results = self._named(self._function(**given))
+                return [np.asarray(results[port.name].numpy()) for port in outputs]
+            finally:
+                for variable, value in self._state:  # Or the next rows would go on from these.
+                    variable.assign(value)
 
     def _named(self, outputs: Any) -> dict[str, Any]:
         if isinstance(outputs, dict):
@@ -69,12 +83,22 @@ class KerasModel(Model):
         self.outputs = self._ports(
             model.outputs if isinstance(model, self._keras.Sequential) else model.output, names
         )
+        self._stateful = _stateful_layers(model)
+        self._lock = _STATEFUL if self._stateful else nullcontext()
 
-    def run(self, feeds: Feeds, output: Port) -> NDArray[Any]:
-        tree = self._keras.tree
-        values = tree.pack_sequence_as(self._structure, [feeds[port.name] for port in self.inputs])
-        results = tree.flatten(self._model(values, training=False))
-        return np.asarray(self._keras.ops.convert_to_numpy(results[self.outputs.index(output)]))
+    def run(self, feeds: Feeds, outputs: Sequence[Port]) -> Sequence[Any]:
+        tree, ops = self._keras.tree, self._keras.ops
+        given = [feeds[port.name] for port in self.inputs]
+        given = [
+            ops.convert_to_tensor(each, "string") if each.dtype == object else each
+            for each in given
+        ]
+        with self._lock:
+            for layer in self._stateful:
+                layer.reset_state()
+            values = tree.pack_sequence_as(self._structure, given)
+            results = tree.flatten(self._model(values, training=False))
+        return [ops.convert_to_numpy(results[self.outputs.index(port)]) for port in outputs]
 
     def _ports(self, structure: Any, layer_names: list[str]) -> list[Port]:
         tensors = self._keras.tree.flatten_with_path(structure)
@@ -85,6 +109,13 @@ class KerasModel(Model):
             name = path[-1] if path and isinstance(path[-1], str) else unique
             ports.append(Port(name, str(tensor.dtype), tuple(tensor.shape), alias=unique))
         return ports
+
+
+def _stateful_layers(layer: Any) -> list[Any]:
+    if getattr(layer, "stateful", False):
+        return [layer]
+    inner = getattr(layer, "layers", None) or [getattr(layer, "layer", None)]
+    return [found for each in inner if each is not None for found in _stateful_layers(each)]
 
 
 def _signature_port(name: str, tensor: Any) -> Port:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from numpy.typing import NDArray
 
 from arrowshape import cpus
-from arrowshape.errors import import_extra
+from arrowshape.errors import TensorError, import_extra
 from arrowshape.models.ports import Feeds, Model, Port
+
+_DEFAULT_SIGNATURE = "serving_default"
 
 # An interpreter is not thread-safe, and a caller's own may be wrapped more than once.
 _locks: WeakKeyDictionary[Any, threading.Lock] = WeakKeyDictionary()
@@ -21,50 +24,97 @@ _locks: WeakKeyDictionary[Any, threading.Lock] = WeakKeyDictionary()
 class TfliteModel(Model):
     def __init__(self, model: Any) -> None:
         """Take a path or an `Interpreter`."""
+        self._fresh: Any = None
         if isinstance(model, Path):
             runtime = import_extra("ai_edge_litert.interpreter", "tflite")
-            model = runtime.Interpreter(model_path=str(model), num_threads=cpus.thread_limit())
+            # Read, and not mapped: writing to the file must not change a loaded model.
+            content = model.read_bytes()
+            load = partial(
+                runtime.Interpreter, model_content=content, num_threads=cpus.thread_limit()
+            )
+            model = load()
+            self._fresh = load if _has_lasting_state(content) else None
+        elif _has_resources(model):
+            raise TensorError(
+                "The interpreter keeps state in variables that cannot be reset, so a row's result "
+                "would depend on the rows before it. Pass the model's path."
+            )
         self._interpreter = model
         self._lock = _locks.setdefault(model, threading.Lock())
         with self._lock:
-            inputs, outputs = model.get_input_details(), model.get_output_details()
-            named_inputs, named_outputs = _signature_names(model)
-        self.inputs = [_port(each, named_inputs) for each in inputs]
-        self.outputs = [_port(each, named_outputs) for each in outputs]
-        pairs = zip([*self.inputs, *self.outputs], [*inputs, *outputs], strict=True)
-        self._indices = [(port, each["index"]) for port, each in pairs]
+            self._signature, inputs, outputs = _ports(model)
+        self.inputs = [_port(*each) for each in inputs.items()]
+        self.outputs = [_port(*each) for each in outputs.items()]
+        self._inputs = {name: each["index"] for name, each in inputs.items()}
+        self._outputs = {name: each["index"] for name, each in outputs.items()}
 
-    def run(self, feeds: Feeds, output: Port) -> NDArray[Any]:
-        interpreter = self._interpreter
-        values = {index: feeds[port.name] for port, index in self._indices[: len(self.inputs)]}
+    def run(self, feeds: Feeds, outputs: Sequence[Port]) -> Sequence[Any]:
+        feeds = {
+            name: np.char.encode(each.astype(str)) if each.dtype == object else each
+            for name, each in feeds.items()
+        }
         with self._lock:
+            interpreter = self._fresh() if self._fresh else self._interpreter
+            if self._signature is not None:
+                results = interpreter.get_signature_runner(self._signature)(**feeds)
+                return [results[port.name] for port in outputs]
+            values = {index: feeds[name] for name, index in self._inputs.items()}
             for each in interpreter.get_input_details():
                 if tuple(each["shape"]) != (shape := values[each["index"]].shape):
                     interpreter.resize_tensor_input(each["index"], shape)
             interpreter.allocate_tensors()
+            interpreter.reset_all_variables()  # A recurrent layer would go on from the last row.
             for index, value in values.items():
                 interpreter.set_tensor(index, value)
             interpreter.invoke()
-            result: NDArray[Any] = interpreter.get_tensor(
-                next(index for port, index in self._indices if port is output)
-            )
-        return result
+            return [interpreter.get_tensor(self._outputs[port.name]) for port in outputs]
 
 
-def _signature_names(interpreter: Any) -> tuple[dict[int, str], dict[int, str]]:
-    """Find the names that the model had before conversion, by tensor index."""
-    signatures = list(interpreter.get_signature_list())
-    if len(signatures) != 1:
-        return {}, {}
-    runner = interpreter.get_signature_runner(signatures[0])
-    inputs, outputs = runner.get_input_details(), runner.get_output_details()
-    return (
-        {each["index"]: name for name, each in inputs.items()},
-        {each["index"]: name for name, each in outputs.items()},
+def _ports(interpreter: Any) -> tuple[str | None, dict[str, Any], dict[str, Any]]:
+    """Give the ports by their signature's names, and the signature if it is not the main graph."""
+    main = interpreter.get_input_details(), interpreter.get_output_details()
+    keys = list(interpreter.get_signature_list())
+    for key in [_DEFAULT_SIGNATURE] if _DEFAULT_SIGNATURE in keys else keys:
+        runner = interpreter.get_signature_runner(key)
+        inputs, outputs = runner.get_input_details(), runner.get_output_details()
+        # Subgraphs number their tensors afresh, so only a lone signature is surely the main one.
+        if len(keys) == 1 and {each["name"] for each in inputs.values()} == {
+            each["name"] for each in main[0]
+        }:
+            return None, inputs, outputs
+        if key == _DEFAULT_SIGNATURE or [_names(inputs.values()), _names(outputs.values())] == [
+            *map(_names, main)
+        ]:
+            return key, inputs, outputs
+    return None, *({each["name"]: each for each in side} for side in main)  # type: ignore[return-value]
+
+
+def _names(details: Any) -> set[tuple[str, int]]:
+    return {(each["name"], each["index"]) for each in details}
+
+
+def _has_lasting_state(content: bytes) -> bool:
+    """Find state that `reset_all_variables` misses: resources, and other subgraphs' variables."""
+    schema = import_extra("ai_edge_litert.schema_py_generated", "tflite")
+    model = schema.Model.GetRootAs(content)
+    codes = (model.OperatorCodes(at).BuiltinCode() for at in range(model.OperatorCodesLength()))
+    graphs = [model.Subgraphs(at) for at in range(model.SubgraphsLength())]
+    return schema.BuiltinOperator.ASSIGN_VARIABLE in codes or any(
+        graph.Tensors(at).IsVariable()
+        for graph in (graphs if model.SignatureDefsLength() > 1 else graphs[1:])
+        for at in range(graph.TensorsLength())
     )
 
 
-def _port(details: dict[str, Any], names: dict[int, str]) -> Port:
+def _has_resources(interpreter: Any) -> bool:
+    return any(each["dtype"] is np.object_ for each in interpreter.get_tensor_details())
+
+
+def _port(name: str, details: dict[str, Any]) -> Port:
     shape = tuple(int(size) if size > 0 else None for size in details["shape_signature"])
-    name = names.get(details["index"], details["name"])
-    return Port(name, np.dtype(details["dtype"]).name, shape, alias=details["name"])
+    dtype, parameters = np.dtype(details["dtype"]), details["quantization_parameters"]
+    quantization = None
+    if len(parameters["scales"]) == 1 and dtype.kind in "iu":
+        quantization = float(parameters["scales"][0]), int(parameters["zero_points"][0])
+    type_name = "string" if dtype.kind == "S" else dtype.name
+    return Port(name, type_name, shape, alias=details["name"], quantization=quantization)

@@ -1,4 +1,4 @@
-"""Feed rows to a program: numbers, bits, validity, and values that only Arrow can move."""
+"""The strided copy, on numbers, bits, validity, and values that only Arrow can move."""
 
 from __future__ import annotations
 
@@ -11,45 +11,67 @@ from numpy.typing import NDArray
 from arrowshape import cpus
 from arrowshape.buffers import flat
 from arrowshape.buffers.rows import Rows
-from arrowshape.errors import TensorError
 from arrowshape.kernels.program import Program
 from arrowshape.kernels.runner import BYTES_PER_THREAD
+from arrowshape.ops.actions import cannot_cast
+from arrowshape.ops.base import Op, Out
 
 _BLOCK_VALUES = 1 << 22
 _BOOL = np.dtype(bool)
 
 
-def run(program: Program, rows: Rows) -> Rows:
-    size = program.stages[-1].target_size
-    if rows.values.type not in flat.NUMPY_TYPES:
-        return Rows(_taken(program, rows), size, rows.validity)
-    data, overflowed = _filled(program, rows.values)
-    if overflowed:
-        _raise_for_valid_misfit(program, rows)
-    validity = None
-    if rows.has_null_elements():
-        validity, _ = _filled(program.mover(_BOOL), flat.validity(rows.values))
-    value_type = flat.ARROW_TYPES[program.stages[-1].target_type]
-    return Rows(
-        pa.Array.from_buffers(value_type, len(rows) * size, [validity, data]), size, rows.validity
-    )
+class Copy(Op):
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        first, last = program.stages[0], program.stages[-1]
+        self._size, self._dtype = last.target_size, last.target_type
+        self._source_bytes = first.source_size * first.source_type.itemsize
+        self._has_bits = _BOOL in (first.source_type, last.target_type)
+
+    @property
+    def passes(self) -> int:
+        return self.program.passes
+
+    def expect(self, rows: int) -> None:
+        self.program.expect(rows * self._source_bytes)
+
+    def run(self, batch: Rows, out: Out = None) -> Rows:
+        """Unlike other ops, this takes null rows, and keeps them."""
+        program, size = self.program, self._size
+        if not batch.holds_numbers:
+            return Rows(_taken(program, batch), size, batch.validity)
+        values: Any
+        if self._has_bits:
+            data, overflowed = _filled(program, batch.values)
+            values = pa.Array.from_buffers(
+                flat.ARROW_TYPES[self._dtype], len(batch) * size, [None, data]
+            )
+        else:
+            values, overflowed = _run_numbers(program, batch.numbers(), out)
+        if overflowed:
+            _raise_for_valid_misfit(program, batch)
+        if batch.has_null_elements():
+            validity, _ = _filled(program.mover(_BOOL), flat.validity(batch.values))
+            whole = Rows(values, size).values
+            values = pa.Array.from_buffers(whole.type, len(whole), [validity, whole.buffers()[1]])
+        return Rows(values, size, batch.validity)
 
 
-def _run_numbers(program: Program, source: NDArray[Any]) -> tuple[NDArray[Any], bool]:
+def _run_numbers(
+    program: Program, source: NDArray[Any], target: Out = None
+) -> tuple[NDArray[Any], bool]:
     first, last = program.stages[0], program.stages[-1]
-    target = flat.allocate(len(source) // first.source_size * last.target_size, last.target_type)
+    if target is None:
+        count = len(source) // first.source_size * last.target_size
+        target = flat.allocate(count, last.target_type)
     # Asking Polars for its limit starts its threads, which small work should not do.
     threads = cpus.thread_limit() if source.nbytes + target.nbytes >= 2 * BYTES_PER_THREAD else 1
     return target, program.run(source, target, threads)
 
 
 def _filled(program: Program, values: pa.Array) -> tuple[pa.Buffer, bool]:
-    """Give the output's data buffer, and whether any value was out of range."""
+    """Run a program that reads or writes bits. Give the output's buffer, and whether any value was out of range."""
     first, last = program.stages[0], program.stages[-1]
-    if _BOOL not in (first.source_type, last.target_type):
-        target, overflowed = _run_numbers(program, flat.numbers(values))
-        return pa.py_buffer(target), overflowed
-
     # Bits are unpacked a block at a time. Eight rows always end on a whole byte.
     rows = len(values) // first.source_size
     step = 8 * max(1, _BLOCK_VALUES // (8 * max(first.source_size, last.target_size)))
@@ -82,8 +104,4 @@ def _raise_for_valid_misfit(program: Program, rows: Rows) -> None:
     for start in range(0, len(rows), step):
         block = rows.slice(start, step)
         if found := program.find_misfit(flat.numbers(block.values), block.valid_slots()):
-            value, dtype = found
-            raise TensorError(
-                f"Cannot cast {value!r} to {dtype}, which holds {np.iinfo(dtype).min} to "
-                f"{np.iinfo(dtype).max}. Cast to a wider type, or fix or drop such rows first."
-            )
+            raise cannot_cast(*found)

@@ -3,39 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from arrowshape.kernels.stage import Operation, Stage, can_overflow
+from arrowshape.ops.actions import Action, Convert, Move, Regroup
 from arrowshape.ops.view import View
-
-
-@dataclass(frozen=True)
-class Move:
-    """A method of `View` with its arguments."""
-
-    apply: Callable[[View], View | None]
-    drops_values: bool = False
-
-
-@dataclass(frozen=True)
-class Convert:
-    """A cast, then arithmetic whose per-channel constants run along `channel_axis`."""
-
-    dtype: np.dtype[Any]
-    operations: tuple[Operation, ...] = ()
-    channel_axis: int | None = None
-
-
-@dataclass(frozen=True)
-class Regroup:
-    shape: tuple[int, ...]
-
-
-Action = Move | Regroup | Convert
 
 
 @dataclass(frozen=True)
@@ -65,12 +41,10 @@ class _Draft:
         """Absorb an action, or give `None` if it needs a stage of its own."""
         if isinstance(action, Convert):
             return self._converted(action)
-        if isinstance(action, Regroup):
-            view = self.view.regrouped(action.shape)
-        elif action.drops_values and can_overflow(self.source_type, self.target_type):
+        assert isinstance(action, Move), "only moves and conversions fuse"
+        if can_overflow(self.source_type, self.target_type) and action.drops(self.view.shape):
             return None  # The cast must still see the values that are dropped after it.
-        else:
-            view = action.apply(self.view)
+        view = action.on_view(self.view)
         return None if view is None else replace(self, view=view)
 
     def _converted(self, convert: Convert) -> _Draft | None:

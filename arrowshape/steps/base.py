@@ -1,18 +1,29 @@
-"""What every step has: checked arguments, a name, and a rule from spec to spec."""
+"""What every step has: checked arguments, a name, and a rule from type to type."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import MISSING, dataclass, field, fields
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import MISSING, dataclass, field, fields, replace
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
 from arrowshape import parsing
+from arrowshape.buffers.flat import NUMPY_TYPES
 from arrowshape.errors import TensorError, choices, prefixed, shown
-from arrowshape.ops.fusion import Action
+from arrowshape.ops.actions import Action
+from arrowshape.ops.base import Op
+from arrowshape.storage.base import ColumnType
+from arrowshape.storage.plain import scalars
+from arrowshape.storage.variable import stored_like
+from arrowshape.types.shapes import Shape
 from arrowshape.types.spec import TensorSpec
 
 Parser = Callable[[Any, str], Any]
 Lowered = tuple[TensorSpec, list[Action]]
+Work = tuple[ColumnType, Sequence[Action] | Op]
+"""The type that results, and either actions, which may fuse with others, or an op of its own."""
+NEEDS_FIXED_SIZES = "This needs every size to be fixed. Resize, crop or pad the rows first."
 
 
 def argument(parser: Parser, default: Any = MISSING, *, keyword: bool = False) -> Any:
@@ -50,6 +61,7 @@ class Step:
     verb: ClassVar[str]
     spread: ClassVar[str | None] = None
     """The field that the verb takes as `**keywords`."""
+    takes_open_sizes: ClassVar[bool] = False
 
     @classmethod
     def of(cls, /, **given: Any) -> Self:
@@ -66,14 +78,26 @@ class Step:
                     parsed[name] = each.metadata["parser"](given[name], name)
             return cls(**parsed)
 
-    def lower(self, spec: TensorSpec) -> Lowered:
-        """Give the spec that results, and the actions that get there."""
+    def admit(self, column: ColumnType) -> ColumnType:
+        """Say how a column is to be read, if this is the first step to meet it."""
+        return column
+
+    def expand(self, column: ColumnType) -> Sequence[Step]:
+        """Give the steps that stand for this one."""
+        return (self,)
+
+    def lower(self, column: ColumnType) -> Work:
+        spec, actions = self.lower_spec(self.spec_of(column))
+        return stored_like(column, spec), actions
+
+    def lower_spec(self, spec: TensorSpec) -> Lowered:
+        """Give the spec that results and the actions that get there, for a tensor verb."""
         raise NotImplementedError
 
-    @property
-    def declared_shape(self) -> tuple[int, ...] | None:
-        """The shape that this step asserts for a column whose type has none."""
-        return None
+    def spec_of(self, column: ColumnType) -> TensorSpec:
+        if column.is_open and not self.takes_open_sizes:
+            raise TensorError(NEEDS_FIXED_SIZES)
+        return column.stored_spec
 
     def arguments(self) -> dict[str, Any]:
         """Give the arguments that are not at their defaults."""
@@ -81,7 +105,7 @@ class Step:
         return {
             name: dict(value) if isinstance(value, ByName) else value
             for name, (value, default) in values.items()
-            if value != default
+            if value is not default and value != default
         }
 
     def call(self, quote: Callable[[Any], str] = repr) -> str:
@@ -105,10 +129,60 @@ class Step:
         return f"{self.verb}({', '.join(parts)})"
 
 
+@dataclass(frozen=True)
+class PairedStep(Step):
+    """A step with a second column, which travels beside the steps and so is never saved."""
+
+    takes_open_sizes = True
+
+    def lower_pair(self, column: ColumnType, other: ColumnType) -> Work:
+        raise NotImplementedError
+
+
 def lower_all(spec: TensorSpec, *steps: Step) -> Lowered:
     """Lower a step that is made of others."""
     actions: list[Action] = []
     for step in steps:
-        spec, more = step.lower(spec)
+        spec, more = step.lower_spec(spec)
         actions += more
     return spec, actions
+
+
+def dtype_of(spec: TensorSpec) -> np.dtype[Any]:
+    if spec.value_type not in NUMPY_TYPES:
+        raise TensorError(
+            f"This needs numbers or bools, but the values are {spec.value_type}. Cast the column's "
+            f"storage first."
+        )
+    return NUMPY_TYPES[spec.value_type]
+
+
+def named_axes(spec: TensorSpec, given: ByName) -> list[tuple[int, Any]]:
+    """Turn the names of `**sizes` into axes, in the column's order."""
+    axes = {spec.axis_index(name): value for name, value in given}
+    if len(axes) < len(given):
+        raise TensorError("Two of the names are the same axis. Give each axis once.")
+    return sorted(axes.items())
+
+
+def with_axes(spec: TensorSpec, axes: Sequence[int]) -> TensorSpec:
+    """Keep these axes, in this order, with their names and labels."""
+    dims = spec.dims and [spec.dims[axis] for axis in axes]
+    channels = spec.channels if spec.channel_axis in axes else None
+    return TensorSpec(spec.value_type, [spec.shape[axis] for axis in axes], dims, channels)
+
+
+def with_sizes(spec: TensorSpec, sizes: Mapping[int, Any]) -> TensorSpec:
+    """Change some sizes. Labels go if their axis changes."""
+    shape: Shape = tuple(sizes.get(axis, size) for axis, size in enumerate(spec.shape))
+    channel = spec.channel_axis
+    keeps = channel is not None and shape[channel] == spec.shape[channel]
+    return TensorSpec(spec.value_type, shape, spec.dims, spec.channels if keeps else None)
+
+
+def without_axes(column: ColumnType, axes: Sequence[int], value_type: Any) -> ColumnType:
+    """Drop axes. With none left, the result is a plain column."""
+    spec = column.stored_spec
+    kept = [axis for axis in range(len(spec.shape)) if axis not in axes]
+    result = replace(with_axes(spec, kept or [0]), value_type=value_type)
+    return stored_like(column, result) if kept else scalars(result.value_type)

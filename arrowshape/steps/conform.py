@@ -3,57 +3,91 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from typing import Any
 
 from arrowshape.columns.recognize import spec_of
-from arrowshape.errors import TensorError, choices, shown
-from arrowshape.ops.fusion import Action, Regroup
+from arrowshape.errors import TensorError, shown
+from arrowshape.ops.actions import Action, Declare, Regroup
 from arrowshape.steps.base import Lowered, Step, argument, lower_all
 from arrowshape.steps.moves import Permute, ReorderChannels
-from arrowshape.steps.shapes import long_axes, long_sizes
+from arrowshape.steps.shapes import regrouped
 from arrowshape.steps.values import Cast
-from arrowshape.types.spec import TensorSpec, name_key, shape_text
-
-_SPEC_KEYS = [each.name for each in fields(TensorSpec)]
+from arrowshape.types.names import name_key
+from arrowshape.types.shapes import fits, long_axes, long_sizes, shape_text
+from arrowshape.types.spec import TensorSpec, from_mapping
 
 
 def _spec(value: Any, what: str) -> TensorSpec:
-    if not isinstance(value, Mapping):
-        return spec_of(value)
-    for key in value:
-        if key not in _SPEC_KEYS:
-            raise TensorError(f"{what} has no key {shown(key)}. {choices(key, _SPEC_KEYS)}")
-    given: dict[str, Any] = {"value_type": None, "shape": None, **value}
-    return TensorSpec(**given)
+    return from_mapping(value, what) if isinstance(value, Mapping) else spec_of(value)
 
 
 @dataclass(frozen=True)
 class Conform(Step):
     verb = "conform"
+    takes_open_sizes = True
     spec: TensorSpec = argument(_spec)
 
-    def lower(self, spec: TensorSpec) -> Lowered:
+    def lower_spec(self, spec: TensorSpec) -> Lowered:
         target = self.spec
         actions: list[Action] = []
         if spec.channels and target.channels:
-            spec, actions = ReorderChannels(target.channels).lower(spec)
-        if spec.size != target.size:
+            spec, actions = ReorderChannels(target.channels).lower_spec(spec)
+        if None not in (spec.size, target.size) and spec.size != target.size:
             raise TensorError(
                 f"{shape_text(target.shape)} needs {target.size} values, but a row has {spec.size} "
                 f"({shape_text(spec.shape)}). conform never resizes: crop first, or pick channels "
                 "with reorder_channels."
             )
-        order = _by_names(spec, target) if spec.dims and target.dims else _by_sizes(spec, target)
+        if None in (spec.size, target.size):
+            order = _with_open_sizes(spec, target)
+        else:
+            order = (_by_names if spec.dims and target.dims else _by_sizes)(spec, target)
         rest = [axis for axis in range(len(spec.shape)) if axis not in order]
         steps: list[Step] = [Permute((*order, *rest))]
         if spec.value_type != target.value_type:
             steps.append(Cast.of(value_type=target.value_type))
-        return target, [*actions, *lower_all(spec, *steps)[1], Regroup(target.shape)]
+        moved, more = lower_all(spec, *steps)
+        if None not in (spec.size, target.size):
+            return target, [*actions, *more, Regroup(target.shape)]
+        sizes = iter(moved.shape)
+        same_rank = len(order) == len(target.shape)
+        shape = [next(sizes) if same_rank or size != 1 else 1 for size in target.shape]
+        _, regroup = regrouped(replace(target, shape=tuple(shape)), moved)
+        opens = [] if tuple(shape) == target.shape else [Declare(target.shape, True)]
+        return target, [*actions, *more, *regroup, *opens]
+
+
+def _with_open_sizes(spec: TensorSpec, target: TensorSpec) -> list[int]:
+    """Order all of the column's axes or, failing that, those that are not of size 1."""
+    everything = list(range(len(spec.shape))), list(range(len(target.shape)))
+    for have, want in (everything, (long_axes(spec.shape), long_axes(target.shape))):
+        if spec.dims and target.dims:
+            found = {name_key(spec.dims[axis]): axis for axis in have}
+            keys = [name_key(target.dims[axis]) for axis in want]
+            readings = [[found[key] for key in keys]] if found.keys() == set(keys) else []
+        else:
+            readings = _readings(spec, have)
+        wanted = [target.shape[axis] for axis in want]
+        fitting = [each for each in readings if fits([spec.shape[axis] for axis in each], wanted)]
+        if len(fitting) == 1 or (fitting and not any(wanted)):
+            return fitting[0]
+    raise TensorError(
+        f"{spec} does not fit {target} in just one way. conform never resizes: resize, crop or pad "
+        "the rows first, or name their axes with retype(dims=...)."
+    )
+
+
+def _readings(spec: TensorSpec, axes: list[int]) -> list[list[int]]:
+    """Give the axes as they are, and with a named channel axis at either end."""
+    if (channel := spec.channel_axis) is None or channel not in axes:
+        return [axes]
+    others = [axis for axis in axes if axis != channel]
+    return [axes, *(order for order in ([channel, *others], [*others, channel]) if order != axes)]
 
 
 def _long_names(spec: TensorSpec) -> dict[str, int]:
-    return {name_key(spec.dims[axis]): axis for axis in long_axes(spec)} if spec.dims else {}
+    return {name_key(spec.dims[axis]): axis for axis in long_axes(spec.shape)} if spec.dims else {}
 
 
 def _by_names(spec: TensorSpec, target: TensorSpec) -> list[int]:
@@ -78,14 +112,10 @@ def _by_names(spec: TensorSpec, target: TensorSpec) -> list[int]:
 
 def _by_sizes(spec: TensorSpec, target: TensorSpec) -> list[int]:
     """Order the column's axes that are longer than 1, if sizes leave a single reading."""
-    axes, wanted = long_axes(spec), long_sizes(target.shape)
+    axes, wanted = long_axes(spec.shape), long_sizes(target.shape)
     if len(wanted) <= 1 or (len(axes) == 1 and len(wanted) == 2):
         return axes
-    readings = [axes]
-    if (channel := spec.channel_axis) is not None and channel in axes:
-        others = [axis for axis in axes if axis != channel]
-        moved = [[channel, *others], [*others, channel]]
-        readings += [order for order in moved if order != axes]
+    readings = _readings(spec, axes)
     fitting = [order for order in readings if [spec.shape[axis] for axis in order] == wanted]
     if len(fitting) == 1:
         return fitting[0]

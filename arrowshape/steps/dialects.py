@@ -14,12 +14,13 @@ from arrowshape.steps.shapes import Flatten, inferred, target_shape
 from arrowshape.types.spec import TensorSpec
 
 _shape_with_zeros = partial(target_shape, least=0)
+_NCNN_ABSENT = -233
 
 
 def _reshaped(spec: TensorSpec, sizes: Sequence[int], *, channel_last: bool = False) -> Lowered:
     shape = inferred(sizes, spec)
     if channel_last:
-        return Reshape(shape, "channel_last").lower(spec)
+        return Reshape(shape, "channel_last").lower_spec(spec)
     # A ported reshape means what it says, even where it looks like a mistaken permute.
     return (spec, []) if shape == spec.shape else lower_all(spec, Flatten(), Reshape(shape))
 
@@ -34,6 +35,9 @@ class NcnnReshape(Step):
     permute: bool = argument(parsing.flag, False, keyword=True)
 
     def __post_init__(self) -> None:
+        for name in "hcd":
+            if getattr(self, name) == _NCNN_ABSENT:
+                object.__setattr__(self, name, None)
         if (self.c is not None and self.h is None) or (self.d is not None and self.c is None):
             raise TensorError(
                 "ncnn's shapes are (w), (h, w), (c, h, w) and (c, d, h, w). Give c only with h, "
@@ -44,7 +48,7 @@ class NcnnReshape(Step):
     def _target(self) -> dict[str, int]:
         return {name: size for name in "cdhw" if (size := getattr(self, name)) is not None}
 
-    def lower(self, spec: TensorSpec) -> Lowered:
+    def lower_spec(self, spec: TensorSpec) -> Lowered:
         rank = len(spec.shape)
         if rank > 4:
             raise TensorError(
@@ -73,7 +77,7 @@ class TfliteReshape(Step):
                 f"{len(self.new_shape)}. Add sizes of 1, or use layout='HWC'."
             )
 
-    def lower(self, spec: TensorSpec) -> Lowered:
+    def lower_spec(self, spec: TensorSpec) -> Lowered:
         batch, *sizes = inferred(self.new_shape, spec)
         if batch != 1:
             raise TensorError(
@@ -92,7 +96,7 @@ class OnnxReshape(Step):
     verb = "onnx_reshape"
     shape: tuple[int, ...] = argument(_shape_with_zeros)
 
-    def lower(self, spec: TensorSpec) -> Lowered:
+    def lower_spec(self, spec: TensorSpec) -> Lowered:
         rank = len(spec.shape)
         if 0 in self.shape[rank:]:
             raise TensorError(

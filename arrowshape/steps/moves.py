@@ -4,22 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 from arrowshape import parsing
 from arrowshape.errors import TensorError, choices, shown
-from arrowshape.ops.fusion import Action, Move
+from arrowshape.ops.actions import Action, Center, Pick, Regroup, Reverse, Slice, Transpose
 from arrowshape.steps.base import (
     ByName,
     Lowered,
     Step,
+    Work,
     argument,
     by_name,
     lower_all,
+    named_axes,
     one_of,
+    with_axes,
+    without_axes,
 )
-from arrowshape.steps.shapes import Flatten, Retype, inferred, target_shape, with_axes
-from arrowshape.types.spec import TensorSpec, as_argument, is_channel_name
+from arrowshape.steps.shapes import Flatten, Retype, inferred, target_shape
+from arrowshape.storage.base import ColumnType
+from arrowshape.storage.variable import stored_like
+from arrowshape.types.names import as_argument, is_channel_name
+from arrowshape.types.spec import TensorSpec
 
 
 def _order(value: object, what: str) -> str | tuple[int | str, ...]:
@@ -68,9 +76,10 @@ def _resized(
 @dataclass(frozen=True)
 class Permute(Step):
     verb = "permute"
+    takes_open_sizes = True
     order: str | tuple[int | str, ...] = argument(_order)
 
-    def lower(self, spec: TensorSpec) -> Lowered:
+    def lower_spec(self, spec: TensorSpec) -> Lowered:
         rank = len(spec.shape)
         wanted = [self.order] if isinstance(self.order, str) and rank == 1 else self.order
         if spec.dims is None and isinstance(self.order, str):
@@ -84,24 +93,27 @@ class Permute(Step):
                 f"The order must give each of the {rank} axes once, as in "
                 f"permute({shown(example)})."
             )
-        return with_axes(spec, axes), [Move(lambda view: view.transposed(axes))]
+        return with_axes(spec, axes), [Transpose(tuple(axes))]
 
 
 @dataclass(frozen=True)
 class ReorderChannels(Step):
     verb = "reorder_channels"
+    takes_open_sizes = True
     order: str | tuple[int | str, ...] = argument(_order)
     source: str | tuple[str, ...] | None = argument(parsing.names, None, keyword=True)
     axis: int | str | None = argument(parsing.axis, None, keyword=True)
 
-    def lower(self, spec: TensorSpec) -> Lowered:
+    def lower_spec(self, spec: TensorSpec) -> Lowered:
         axis = self._axis(spec)
         count = spec.shape[axis]
+        if count is None:
+            raise TensorError("The number of channels is open. Fix it with retype(shape).")
         indices = self._indices(self._labels(spec, count), count)
         result = _resized(
             spec, axis, len(indices), lambda labels: [labels[index] for index in indices]
         )
-        return result, [Move(lambda view: view.picked(axis, indices), len(set(indices)) < count)]
+        return result, [Pick(axis, tuple(indices))]
 
     def _axis(self, spec: TensorSpec) -> int:
         axis = spec.channel_axis if self.axis is None else spec.axis_index(self.axis)
@@ -152,58 +164,100 @@ class ReorderChannels(Step):
 @dataclass(frozen=True)
 class Flip(Step):
     verb = "flip"
+    takes_open_sizes = True
     axis: int | str = argument(parsing.axis)
 
-    def lower(self, spec: TensorSpec) -> Lowered:
+    def lower_spec(self, spec: TensorSpec) -> Lowered:
         axis = spec.axis_index(self.axis)
         result = _resized(spec, axis, spec.shape[axis], lambda labels: labels[::-1])
-        return result, [Move(lambda view: view.reversed(axis))]
+        return result, [Reverse(axis)]
 
 
 @dataclass(frozen=True)
 class Crop(Step):
     verb = "crop"
+    takes_open_sizes = True
     spread = "ranges"
     ranges: ByName = argument(by_name(_range))
 
-    def lower(self, spec: TensorSpec) -> Lowered:
-        if len({spec.axis_index(name) for name, _ in self.ranges}) < len(self.ranges):
-            raise TensorError("Two of the names are the same axis. Give each axis once.")
+    def lower_spec(self, spec: TensorSpec) -> Lowered:
         actions: list[Action] = []
-        for name, (start, stop) in self.ranges:
-            spec, move = _cropped(spec, name, start, stop)
-            actions.append(move)
+        for axis, (start, stop) in named_axes(spec, self.ranges):
+            size = spec.shape[axis]
+            if size is not None and stop > size:
+                raise TensorError(
+                    f"Axis {_axis_name(spec, axis)} has {size} values, so a range must stop by "
+                    f"{size}, not at {stop}."
+                )
+            spec = _resized(spec, axis, stop - start, itemgetter(slice(start, stop)))
+            actions.append(Slice(axis, start, stop))
         return spec, actions
 
 
-def _cropped(spec: TensorSpec, name: str, start: int, stop: int) -> tuple[TensorSpec, Move]:
-    axis = spec.axis_index(name)
-    size = spec.shape[axis]
-    if stop > size:
-        raise TensorError(
-            f"Axis {shown(name)} has {size} values, so a range must stop by {size}, not at {stop}."
-        )
-    result = _resized(spec, axis, stop - start, lambda labels: labels[start:stop])
-    return result, Move(lambda view: view.sliced(axis, start, stop), stop - start < size)
+def _axis_name(spec: TensorSpec, axis: int) -> str:
+    return shown(spec.dims[axis] if spec.dims else axis)
 
 
 @dataclass(frozen=True)
 class CenterCrop(Step):
     verb = "center_crop"
     spread = "sizes"
+    takes_open_sizes = True
     sizes: ByName = argument(by_name(parsing.positive))
+    rounding: str = argument(one_of("floor", "even"), "floor", keyword=True)
 
-    def lower(self, spec: TensorSpec) -> Lowered:
-        ranges = []
-        for name, size in self.sizes:
-            whole = spec.shape[spec.axis_index(name)]
-            if size > whole:
+    def lower_spec(self, spec: TensorSpec) -> Lowered:
+        actions: list[Action] = []
+        for axis, size in named_axes(spec, self.sizes):
+            whole, crop = spec.shape[axis], Center(axis, size, self.rounding == "even")
+            if whole is not None and size > whole:
                 raise TensorError(
-                    f"Axis {shown(name)} has {whole} values, so keep at most {whole}, not {size}."
+                    f"Axis {_axis_name(spec, axis)} has {whole} values, so keep at most {whole}, "
+                    f"not {size}."
                 )
-            start = (whole - size) // 2
-            ranges.append((name, (start, start + size)))
-        return Crop(ByName(ranges)).lower(spec)
+            spec = _resized(spec, axis, size, itemgetter(crop.window(whole or size)))
+            actions.append(crop)
+        return spec, actions
+
+
+def _index(value: object, what: str) -> Any:
+    return _order(value, what) if parsing.is_list(value) else parsing.axis(value, what)
+
+
+@dataclass(frozen=True)
+class Take(Step):
+    verb = "take"
+    takes_open_sizes = True
+    index: Any = argument(_index)
+    axis: int | str = argument(parsing.axis, 0, keyword=True)
+
+    def lower(self, column: ColumnType) -> Work:
+        spec, keeps_axis = self.spec_of(column), isinstance(self.index, tuple)
+        wanted = self.index if keeps_axis else (self.index,)
+        axis = spec.axis_index(self.axis)
+        if any(isinstance(each, str) for each in wanted):
+            # A label says which axis it means.
+            by_label = ReorderChannels(wanted, None, self.axis or None)
+            result, actions = by_label.lower_spec(spec)
+            axis = spec.axis_index("C")
+        else:
+            size = spec.shape[axis]
+            for index in wanted:
+                if size is not None and not -size <= index < size:
+                    raise TensorError(
+                        f"Axis {_axis_name(spec, axis)} has {size} values, so there is no index "
+                        f"{index}. Use 0 to {size - 1}."
+                    )
+            indices = tuple(index % size for index in wanted) if size else wanted
+            result = _resized(
+                spec, axis, len(wanted), lambda labels: [labels[at] for at in indices]
+            )
+            actions = [Pick(axis, indices)]
+        if keeps_axis:
+            return stored_like(column, result), actions
+        output = without_axes(column, [axis], spec.value_type)
+        open_axes = tuple(at for at, size in enumerate(result.shape) if size is None)
+        return output, [*actions, Regroup(output.shape, open_axes)]
 
 
 @dataclass(frozen=True)
@@ -212,13 +266,12 @@ class Reshape(Step):
     shape: tuple[int, ...] = argument(target_shape)
     mode: str = argument(one_of("channel_first", "channel_last"), "channel_first", keyword=True)
 
-    @property
-    def declared_shape(self) -> tuple[int, ...] | None:
-        return self.shape if self.mode == "channel_first" else None
+    def admit(self, column: ColumnType) -> ColumnType:
+        return Retype(self.shape).admit(column) if self.mode == "channel_first" else column
 
-    def lower(self, spec: TensorSpec) -> Lowered:
+    def lower_spec(self, spec: TensorSpec) -> Lowered:
         if self.mode == "channel_first":
-            return Retype(self.shape).lower(spec)
+            return Retype(self.shape).lower_spec(spec)
         if spec.dims and spec.channel_axis not in (None, 0):
             first = sorted(spec.dims, key=lambda name: not is_channel_name(name))
             raise TensorError(

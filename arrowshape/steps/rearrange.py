@@ -15,10 +15,10 @@ from einops.parsing import ParsedExpression
 from arrowshape import parsing
 from arrowshape.errors import TensorError, shown
 from arrowshape.limits import MAX_PATTERN_LENGTH
-from arrowshape.ops.fusion import Action, Move, Regroup
-from arrowshape.steps.base import ByName, Lowered, Step, argument, by_name
-from arrowshape.steps.shapes import with_axes
-from arrowshape.types.spec import TensorSpec, name_key
+from arrowshape.ops.actions import Action, Regroup, Transpose
+from arrowshape.steps.base import ByName, Lowered, Step, argument, by_name, with_axes
+from arrowshape.types.names import name_key
+from arrowshape.types.spec import TensorSpec
 
 _ELLIPSIS = "…"  # How einops holds "...".
 _EINOPS_KEYWORDS = re.compile(r"\b(tensor|pattern|reduction)\b")
@@ -74,7 +74,7 @@ class _Recorder:
         return _Recorder(tuple(shape), (*self.actions, Regroup(tuple(shape))))
 
     def permute_dims(self, axes: Sequence[int]) -> _Recorder:
-        move = Move(lambda view: view.transposed(axes))
+        move = Transpose(tuple(axes))
         return _Recorder(tuple(self.shape[axis] for axis in axes), (*self.actions, move))
 
 
@@ -85,7 +85,7 @@ class Rearrange(Step):
     pattern: str = argument(_pattern)
     sizes: ByName = argument(by_name(parsing.positive), ByName())
 
-    def lower(self, spec: TensorSpec) -> Lowered:
+    def lower_spec(self, spec: TensorSpec) -> Lowered:
         with _einops_errors():
             sizes = {_unreserved(name): size for name, size in self.sizes}
             result: Any = array_api.rearrange(

@@ -3,31 +3,50 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any
 
 from arrowshape import parsing
-from arrowshape.columns.write import Container
 from arrowshape.errors import TensorError, shown
-from arrowshape.ops.fusion import Regroup
-from arrowshape.steps.base import Lowered, Step, argument
-from arrowshape.types.spec import TensorSpec, as_argument, name_key, shape_text
+from arrowshape.ops.actions import Declare, Regroup
+from arrowshape.steps.base import NEEDS_FIXED_SIZES, Lowered, Step, argument, with_axes
+from arrowshape.storage.base import ColumnType
+from arrowshape.storage.binary import Bytes
+from arrowshape.storage.lists import check_one_open_size
+from arrowshape.storage.plain import Scalars, Struct
+from arrowshape.types.names import as_argument, name_key
+from arrowshape.types.shapes import (
+    Shape,
+    could_match,
+    fixed_count,
+    long_axes,
+    long_sizes,
+    shape_text,
+)
+from arrowshape.types.spec import TensorSpec, from_mapping
 
 
-def target_shape(value: object, what: str, *, least: int = 1) -> tuple[int, ...]:
+def target_shape(value: object, what: str, *, least: int = 1, may_be_open: bool = False) -> Shape:
     """Read a shape in which one size may be -1."""
-    sizes = parsing.sizes(value, what)
+    sizes = parsing.sizes(value, what, may_be_open=may_be_open)
     if sizes.count(-1) > 1:
         raise TensorError(
             f"Only one size can be inferred, but {what} {sizes} has -1 twice or more. Give the "
             f"others."
         )
-    if any(size < least and size != -1 for size in sizes):
+    if any(size not in (-1, None) and size < least for size in sizes):
         raise TensorError(
             f"Each size must be at least {least}, or -1 to infer it, but {what} is {sizes}."
         )
     return sizes
+
+
+def _shape_or_spec(value: object, what: str) -> Shape | TensorSpec:
+    if isinstance(value, Mapping):
+        return from_mapping(value, what)
+    return value if isinstance(value, TensorSpec) else target_shape(value, what, may_be_open=True)
 
 
 def inferred(shape: Sequence[int], spec: TensorSpec) -> tuple[int, ...]:
@@ -47,39 +66,45 @@ def inferred(shape: Sequence[int], spec: TensorSpec) -> tuple[int, ...]:
     return tuple(spec.size // known if size == -1 else size for size in shape)
 
 
-def regrouped(spec: TensorSpec) -> Lowered:
-    return spec, [Regroup(spec.shape)]
-
-
-def long_axes(spec: TensorSpec) -> list[int]:
-    return [axis for axis, size in enumerate(spec.shape) if size > 1]
-
-
-def long_sizes(shape: Sequence[int]) -> list[int]:
-    return [size for size in shape if size > 1]
-
-
-def with_axes(spec: TensorSpec, axes: Sequence[int]) -> TensorSpec:
-    """Keep these axes, in this order, with their names and labels."""
-    dims = spec.dims and [spec.dims[axis] for axis in axes]
-    channels = spec.channels if spec.channel_axis in axes else None
-    return TensorSpec(spec.value_type, [spec.shape[axis] for axis in axes], dims, channels)
+def regrouped(spec: TensorSpec, before: TensorSpec) -> Lowered:
+    """Add or drop axes. Open ones keep their order."""
+    open_axes = tuple(axis for axis, size in enumerate(before.shape) if size is None)
+    return spec, [Regroup(spec.shape, open_axes)]
 
 
 @dataclass(frozen=True)
 class Retype(Step):
     verb = "retype"
-    shape: tuple[int, ...] | None = argument(target_shape, None)
+    takes_open_sizes = True
+    shape: Shape | TensorSpec | None = argument(_shape_or_spec, None)
     dims: str | tuple[str, ...] | None = argument(parsing.names, None, keyword=True)
     channels: str | tuple[str, ...] | None = argument(parsing.names, None, keyword=True)
 
-    @property
-    def declared_shape(self) -> tuple[int, ...] | None:
-        return self.shape
+    def admit(self, column: ColumnType) -> ColumnType:
+        given = self.shape if isinstance(self.shape, TensorSpec) else None
+        shape: Any = given.shape if given else self.shape
+        if shape is None or -1 in shape or isinstance(column.storage, Scalars | Struct):
+            return column
+        if type(column.storage) is Bytes and given:
+            return column.holding(TensorSpec(given.value_type, shape))
+        if column.stored is None:
+            return column.with_shape(shape)
+        # Rows that are checked as they are read need no pass of their own.
+        if column.is_open and None not in shape and could_match(shape, column.spec.shape):
+            return column.with_shape(shape)
+        return column
 
-    def lower(self, spec: TensorSpec) -> Lowered:
-        shape = spec.shape if self.shape is None else inferred(self.shape, spec)
-        same_shape = shape == spec.shape
+    def lower_spec(self, spec: TensorSpec) -> Lowered:
+        if isinstance(self.shape, TensorSpec):
+            if self.shape.value_type != spec.value_type:
+                raise TensorError(
+                    f"The spec's values are {self.shape.value_type}, and retype changes none. Use "
+                    "cast(...) first, or give the column's own value type."
+                )
+            names = self.dims or self.shape.dims, self.channels or self.shape.channels
+            return Retype(self.shape.shape, *names).lower_spec(spec)
+        shape = spec.shape if self.shape is None else _declared(self.shape, spec)
+        same_shape = could_match(shape, spec.shape)
         result = TensorSpec(
             spec.value_type, shape, self.dims or (spec.dims if same_shape else None)
         )
@@ -93,11 +118,33 @@ class Retype(Step):
                 f"These are the column's labels in another order, and retype moves no values. "
                 f"Use reorder_channels({order}) to move them, or flatten() first to relabel."
             )
-        return regrouped(result)
+        if shape == spec.shape:
+            return result, []
+        if None in shape or None in spec.shape:
+            return result, [Declare(shape, same_shape)]
+        return regrouped(result, spec)
+
+
+def _declared(shape: Shape, spec: TensorSpec) -> Shape:
+    if None not in shape and spec.size is not None:
+        return inferred(shape, spec)
+    if -1 in shape:
+        raise TensorError(
+            "-1 cannot be inferred beside an open size. Give every size, with None for an open one."
+        )
+    if could_match(shape, spec.shape):
+        return shape
+    if len(spec.shape) > 1:
+        fix = NEEDS_FIXED_SIZES if spec.size is None else "Use flatten() first if you mean it."
+        raise TensorError(f"No row of this column has the shape {shape_text(shape)}. {fix}")
+    check_one_open_size(shape)
+    if spec.size is not None:
+        inferred([-1, fixed_count(shape)], spec)
+    return shape
 
 
 def _reorders(before: Sequence[int | str], after: Sequence[int | str]) -> bool:
-    return list(before) != list(after) and sorted(before) == sorted(after)
+    return list(before) != list(after) and Counter(before) == Counter(after)
 
 
 def _refuse_moved_axes(spec: TensorSpec, result: TensorSpec) -> None:
@@ -128,37 +175,39 @@ def _refuse_moved_axes(spec: TensorSpec, result: TensorSpec) -> None:
 class Flatten(Step):
     verb = "flatten"
 
-    def lower(self, spec: TensorSpec) -> Lowered:
-        return regrouped(TensorSpec(spec.value_type, spec.size))
+    def lower_spec(self, spec: TensorSpec) -> Lowered:
+        return regrouped(TensorSpec(spec.value_type, spec.size), spec)
 
 
 @dataclass(frozen=True)
 class Squeeze(Step):
     verb = "squeeze"
+    takes_open_sizes = True
     axis: int | str | None = argument(parsing.axis, None)
 
-    def lower(self, spec: TensorSpec) -> Lowered:
+    def lower_spec(self, spec: TensorSpec) -> Lowered:
         rank = len(spec.shape)
         if self.axis is None:
-            kept = long_axes(spec)
+            kept = long_axes(spec.shape)
         else:
             dropped = spec.axis_index(self.axis)
             if spec.shape[dropped] != 1:
                 raise TensorError(
                     f"Only an axis of size 1 can be dropped, but axis {shown(self.axis)} has "
-                    f"{spec.shape[dropped]}. Crop it to 1 first, or choose another."
+                    f"{spec.shape[dropped] or 'an open size'}. Crop it to 1 first, or choose another."
                 )
             kept = [axis for axis in range(rank) if axis != dropped]
-        return regrouped(with_axes(spec, kept or [rank - 1]))
+        return regrouped(with_axes(spec, kept or [rank - 1]), spec)
 
 
 @dataclass(frozen=True)
 class Unsqueeze(Step):
     verb = "unsqueeze"
+    takes_open_sizes = True
     axis: int = argument(parsing.integer)
     name: str | None = argument(parsing.name, None)
 
-    def lower(self, spec: TensorSpec) -> Lowered:
+    def lower_spec(self, spec: TensorSpec) -> Lowered:
         rank = len(spec.shape)
         if not -rank - 1 <= self.axis <= rank:
             raise TensorError(f"A new axis can stand at 0 to {rank}, but not at {self.axis}.")
@@ -174,38 +223,5 @@ class Unsqueeze(Step):
                 "The other axes have no names. Name them first with retype(dims=...), or leave "
                 "name out."
             )
-        return regrouped(replace(spec, shape=(*spec.shape[:at], 1, *spec.shape[at:]), dims=dims))
-
-
-@dataclass(frozen=True)
-class Export(Step):
-    """Leave as another type. What that type cannot hold is lost to later steps too."""
-
-    container: ClassVar[Container]
-
-
-@dataclass(frozen=True)
-class ToCanonical(Export):
-    verb = "to_canonical"
-    container = "canonical"
-
-    def lower(self, spec: TensorSpec) -> Lowered:
-        return spec, []
-
-
-@dataclass(frozen=True)
-class ToArray(Export):
-    verb = "to_array"
-    container = "array"
-
-    def lower(self, spec: TensorSpec) -> Lowered:
-        return TensorSpec(spec.value_type, spec.shape), []
-
-
-@dataclass(frozen=True)
-class ToList(Export):
-    verb = "to_list"
-    container = "list"
-
-    def lower(self, spec: TensorSpec) -> Lowered:
-        return Flatten().lower(spec)
+        shape = (*spec.shape[:at], 1, *spec.shape[at:])
+        return regrouped(replace(spec, shape=shape, dims=dims), spec)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,10 +11,12 @@ import numpy as np
 
 from arrowshape import parsing
 from arrowshape.buffers.flat import NUMPY_TYPES
+from arrowshape.buffers.rows import exact_scalar
 from arrowshape.errors import TensorError, shown
 from arrowshape.kernels.stage import Operation, Operator
-from arrowshape.ops.fusion import Convert
-from arrowshape.steps.base import ByName, Lowered, Step, argument, by_name
+from arrowshape.ops.actions import Convert
+from arrowshape.ops.elementwise import FillNulls, Quantization
+from arrowshape.steps.base import ByName, Lowered, Step, argument, by_name, dtype_of
 from arrowshape.steps.moves import label_indices
 from arrowshape.types import value_types
 from arrowshape.types.spec import TensorSpec
@@ -55,26 +58,24 @@ def _listed(constants: Any) -> list[float]:
 
 
 def _with_type(spec: TensorSpec, value_type: str) -> TensorSpec:
-    if spec.value_type not in NUMPY_TYPES:
-        raise TensorError(
-            f"This needs numbers or bools, but the values are {spec.value_type}. Cast the column's "
-            f"storage first."
-        )
+    dtype_of(spec)
     return replace(spec, value_type=value_type)
 
 
 @dataclass(frozen=True)
 class Cast(Step):
     verb = "cast"
+    takes_open_sizes = True
     value_type: str = argument(_number_type)
 
-    def lower(self, spec: TensorSpec) -> Lowered:
+    def lower_spec(self, spec: TensorSpec) -> Lowered:
         return _with_type(spec, self.value_type), [Convert(np.dtype(self.value_type))]
 
 
 @dataclass(frozen=True)
 class Normalize(Step):
     verb = "normalize"
+    takes_open_sizes = True
     scale: float = argument(parsing.number, 1.0, keyword=True)
     mean: Constants = argument(_constants, 0.0, keyword=True)
     std: Constants = argument(_constants, 1.0, keyword=True)
@@ -94,7 +95,7 @@ class Normalize(Step):
                     f"to leave a channel unscaled."
                 )
 
-    def lower(self, spec: TensorSpec) -> Lowered:
+    def lower_spec(self, spec: TensorSpec) -> Lowered:
         result = _with_type(spec, self.value_type)
         terms: list[tuple[Operator, str, float]] = [
             ("multiply", "scale", 1),
@@ -116,6 +117,48 @@ class Normalize(Step):
         ]
 
 
+@dataclass(frozen=True)
+class Quantize(Step):
+    verb = "quantize"
+    takes_open_sizes = True
+    scale: float = argument(parsing.number)
+    zero_point: int = argument(parsing.integer, 0, keyword=True)
+    value_type: str = argument(_number_type, "int8", keyword=True)
+
+    def __post_init__(self) -> None:
+        dtype = np.dtype(self.value_type)
+        if dtype.kind not in "iu" or dtype.itemsize > 4:
+            raise TensorError(f"value_type must be an integer of 8, 16 or 32 bits, not {dtype}.")
+        if not float(np.finfo("f4").tiny) <= self.scale <= float(np.finfo("f4").max):
+            raise TensorError(f"scale must be positive, and fit a float32, not {self.scale}.")
+        if not np.iinfo(dtype).min <= self.zero_point <= np.iinfo(dtype).max:
+            raise TensorError(f"zero_point={self.zero_point} is not a {dtype}. Give one that is.")
+
+    def lower_spec(self, spec: TensorSpec) -> Lowered:
+        action = Quantization(self.scale, self.zero_point, np.dtype(self.value_type))
+        return _with_type(spec, self.value_type), [action]
+
+
+def filler(value: object, what: str) -> Any:
+    """Read a number as it is given. Its fit to a column's type is judged later."""
+    plain = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(plain, int | float) or (isinstance(plain, int) and plain.bit_length() > 64):
+        raise TensorError(f"{what} must be a number or a bool, not {shown(value)}.")
+    # One object for every NaN, so that steps that hold it are equal.
+    return math.nan if math.isnan(plain) else plain + 0.0 if isinstance(plain, float) else plain
+
+
+@dataclass(frozen=True)
+class FillNull(Step):
+    verb = "fill_null"
+    takes_open_sizes = True
+    value: float = argument(filler)
+
+    def lower_spec(self, spec: TensorSpec) -> Lowered:
+        dtype_of(spec)
+        return spec, [FillNulls(exact_scalar(self.value, spec.value_type, "value"))]
+
+
 def _per_channel(given: Any, name: str, spec: TensorSpec) -> tuple[float, ...]:
     if isinstance(given, float):
         return (given,)
@@ -124,11 +167,11 @@ def _per_channel(given: Any, name: str, spec: TensorSpec) -> tuple[float, ...]:
             f"{name} has a value for each channel, but no axis is named C, channel or channels. "
             "Name it with retype(dims=...), or give one number."
         )
-    count = spec.shape[spec.channel_axis]
+    count = spec.shape[spec.channel_axis] or "an open number of"
     if not isinstance(given, ByName):
         if len(given) != count:
             raise TensorError(
-                f"{name} has {len(given)} values for {count} channels. Give {count}, or one number."
+                f"{name} has {len(given)} values for {count} channels. Give one for each, or one number."
             )
         return tuple(given)
     if spec.channels is None:

@@ -1,69 +1,97 @@
-"""Read one Arrow chunk as `Rows`, checking whatever its type does not promise."""
+"""Lists whose lengths the type does not fix, flat or nested."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from arrowshape.buffers import flat
+from arrowshape.buffers.ragged import Ragged
 from arrowshape.buffers.rows import Rows
-from arrowshape.errors import TensorError, shown
-from arrowshape.types.encoding import Encoding
-from arrowshape.types.spec import shape_text
-from arrowshape.types.value_types import WITHOUT_VIEWS
-
-_SPARSE, _DENSE = 0, 1
-
-
-def read(chunk: pa.Array, encoding: Encoding) -> Rows:
-    """Give the rows in their stored order, sharing the values wherever they lie end to end."""
-    shape = encoding.stored_spec().shape
-    storage = chunk.storage if isinstance(chunk, pa.ExtensionArray) else chunk
-    if len(storage) == 0:
-        return Rows(pa.nulls(0, encoding.value_type), math.prod(shape))
-    if encoding.storage == "binary":
-        return _lists(_as_byte_lists(storage), [math.prod(shape)], shape)
-    if encoding.storage == "lists":
-        if None not in encoding.levels:
-            return _fixed_lists(storage)
-        return _lists(storage, shape if len(encoding.levels) > 1 else [math.prod(shape)], shape)
-    reader = _shaped_structs if encoding.storage == "shaped struct" else _spark_vectors
-    return reader(storage, shape)
+from arrowshape.errors import NULL_MISFITS, RowError, TensorError
+from arrowshape.storage.base import ColumnType, Storage
+from arrowshape.storage.fixed import read_fixed_lists, without_views
+from arrowshape.types.shapes import Shape, fits, fixed_count, shape_text
+from arrowshape.types.spec import TensorSpec
 
 
-def _fixed_lists(lists: pa.FixedSizeListArray) -> Rows:
-    outer = Rows.of(lists)
-    if not pa.types.is_fixed_size_list(outer.values.type):
-        return _without_views(outer)
-    inner = _fixed_lists(outer.values)
-    # A null list inside a valid row stands for that many null elements.
-    values = inner.values_with_row_nulls() if outer.has_null_elements() else inner.values
-    return Rows(values, outer.size * inner.size, outer.validity)
+@dataclass(frozen=True)
+class Lists(Storage):
+    name = label = "list"
+    hides_shape = True
+    levels: tuple[int | None, ...] = (None,)
+
+    def check(self, spec: TensorSpec, column: ColumnType) -> None:
+        if len(self.levels) == 1:
+            check_one_open_size(spec.shape)
+        elif not fits(spec.shape, self.levels):
+            raise TensorError(
+                f"The column's lists nest as {shape_text(self.levels)}, not as "
+                f"{shape_text(spec.shape)}. Give one size for each level; a second retype can then "
+                "regroup them."
+            )
+
+    def read(self, array: pa.Array, column: ColumnType) -> Any:
+        shape = column.stored_spec.shape
+        if len(self.levels) == 1:
+            return read_flat_lists(array, shape)
+        return _ragged(array, shape) if None in shape else _rows(array, shape, shape)
+
+    def write(self, batch: Rows | Ragged, column: ColumnType) -> pa.Array:
+        if isinstance(batch, Ragged):
+            offsets = batch.offsets
+        else:
+            offsets = np.arange(len(batch) + 1, dtype=np.int64) * batch.size
+        return flat.large_lists(flat.without_offset(batch.values), offsets, batch.validity)
+
+    def arrow(self, column: ColumnType) -> pa.DataType:
+        return pa.large_list(column.value_type)
 
 
-def _lists(lists: pa.Array, sizes: Sequence[int], shape: tuple[int, ...], depth: int = 0) -> Rows:
+def check_one_open_size(shape: Shape) -> None:
+    if shape.count(None) > 1:
+        raise TensorError(
+            f"A row's length can settle one open size, but {shape_text(shape)} has more. Give the "
+            "others."
+        )
+
+
+def read_flat_lists(lists: pa.Array, shape: Shape) -> Any:
+    if None not in shape:
+        return _rows(lists, [math.prod(shape)], shape)
+    sizes, rest = np.divmod(flat.lengths(lists), fixed_count(shape))
+    for row in np.flatnonzero(rest):
+        raise RowError(
+            f"has {flat.lengths(lists)[row]} values, but the shape {shape_text(shape)} needs a "
+            f"multiple of {fixed_count(shape)}. {NULL_MISFITS}",
+            row,
+        )
+    valid = flat.valid(lists)
+    shapes = np.stack([sizes if size is None else valid * size for size in shape], axis=1)
+    return Ragged(without_views(lists.flatten()), shapes, valid)
+
+
+def _rows(lists: pa.Array, sizes: Sequence[int], shape: Shape, depth: int = 0) -> Rows:
     """Read lists whose levels must have the lengths in `sizes`."""
-    valid, lengths = _valid(lists), _lengths(lists)
-    wrong = np.flatnonzero(valid & (lengths != sizes[0]))
-    if len(wrong):
-        place = f"a list on axis {depth}" if depth else f"row {wrong[0]} of this batch"
+    valid, lengths = flat.valid(lists), flat.lengths(lists)
+    for row in np.flatnonzero(valid & (lengths != sizes[0])):
+        place = f"a list on axis {depth}" if depth else f"row {row} of this batch"
         raise TensorError(
             f"The shape {shape_text(shape)} needs a length of {sizes[0]}, but {place} has "
-            f"{lengths[wrong[0]]}. Filter out such rows, or give the shape that they all have."
+            f"{lengths[row]}. Give the shape that all rows have, with None for a size that varies. "
+            f"{NULL_MISFITS}"
         )
     if len(sizes) == 1 and (slots := _slots_end_to_end(lists, sizes[0])) is not None:
-        return _without_views(Rows(slots, sizes[0], flat.validity_buffer(lists)))
+        return Rows(without_views(slots), sizes[0], flat.validity_buffer(lists))
     values = lists.flatten()
     if len(sizes) > 1:
-        values = _lists(values, sizes[1:], shape, depth + 1).values_with_row_nulls()
-    return _without_views(Rows(values, math.prod(sizes))).spread(valid)
+        values = _rows(values, sizes[1:], shape, depth + 1).values_with_row_nulls()
+    return Rows(without_views(values), math.prod(sizes)).spread(valid)
 
 
 def _slots_end_to_end(lists: pa.Array, size: int) -> pa.Array | None:
@@ -76,91 +104,32 @@ def _slots_end_to_end(lists: pa.Array, size: int) -> pa.Array | None:
     return lists.values.slice(int(offsets[0]), len(lists) * size)
 
 
-def _as_byte_lists(binary: pa.Array) -> pa.LargeListArray:
-    large = binary.cast(pa.large_binary())
-    validity, offsets, data = large.buffers()
-    values = flat.from_numbers(np.frombuffer(data or b"", np.uint8))
-    return pa.Array.from_buffers(
-        pa.large_list(pa.uint8()),
-        len(large),
-        [validity, offsets],
-        offset=large.offset,
-        children=[values],
+def _ragged(array: pa.Array, shape: Shape) -> Ragged:
+    """Read one level for each axis. Within a row, a level's lists must be of one length."""
+    valid = flat.valid(array)
+    owners, lists = np.flatnonzero(valid), array.drop_null()
+    shapes = np.outer(valid, [size or 0 for size in shape]).astype(np.int64)
+    last_open = max(axis for axis, size in enumerate(shape) if size is None)
+    for axis in range(last_open + 1):
+        lengths = flat.lengths(lists)
+        if shape[axis] is None:
+            shapes[owners, axis] = lengths
+        for at in np.flatnonzero((lengths != shapes[owners, axis]) | ~flat.valid(lists)):
+            raise RowError(
+                f"is not a tensor of {shape_text(shape)}: on axis {axis}, one of its lists is null "
+                f"or has a length of {lengths[at]} where {shapes[owners[at], axis]} is needed. "
+                f"{NULL_MISFITS}",
+                owners[at],
+            )
+        owners, lists = np.repeat(owners, lengths * (axis < last_open)), lists.flatten()
+    if inner := shape[last_open + 1 :]:
+        fixed = _all_fixed(lists.type) and len(lists)
+        rows = read_fixed_lists(lists) if fixed else _rows(lists, inner, shape, last_open + 1)
+        lists = rows.values_with_row_nulls()
+    return Ragged(without_views(lists), shapes, valid)
+
+
+def _all_fixed(arrow_type: pa.DataType) -> bool:
+    return not arrow_type.num_fields or (
+        pa.types.is_fixed_size_list(arrow_type) and _all_fixed(arrow_type.value_type)
     )
-
-
-def _shaped_structs(structs: pa.StructArray, shape: tuple[int, ...]) -> Rows:
-    fields = _fields(structs)
-    data, shapes = fields["data"], fields["shape"]
-    valid = _valid(data)
-    matches = _lengths(shapes) == len(shape)
-    found = _integers(shapes.filter(flat.from_numbers(matches)).flatten()).reshape(-1, len(shape))
-    matches[matches.copy()] = (found == shape).all(axis=1)
-    wrong = np.flatnonzero(valid & ~matches)
-    if len(wrong):
-        row_shape = shapes[wrong[0]].as_py()
-        raise TensorError(
-            f"Every row must have the shape {shape_text(shape)}, but row {wrong[0]} of this batch "
-            f"has the shape {shown(row_shape and tuple(row_shape))}. Filter out or resize such "
-            f"rows."
-        )
-    return _lists(data, [math.prod(shape)], shape)
-
-
-def _spark_vectors(structs: pa.StructArray, shape: tuple[int, ...]) -> Rows:
-    fields, size = _fields(structs), math.prod(shape)
-    valid, kinds, lengths = _valid(structs), _integers(fields["type"]), _lengths(fields["values"])
-    sparse = valid & (kinds == _SPARSE)
-    if (valid & ~sparse & (kinds != _DENSE)).any():
-        raise TensorError("A Spark ML vector has the type 0 or 1, but one here has neither.")
-    sizes = np.where(sparse, _integers(fields["size"]), lengths)
-    wrong = np.flatnonzero(valid & (sizes != size))
-    if len(wrong):
-        raise TensorError(
-            f"The shape {shape_text(shape)} needs {size} values, but row {wrong[0]} of this batch "
-            f"is a vector of {sizes[wrong[0]]}. Filter out such rows."
-        )
-    if not sparse.any():
-        return _lists(fields["values"], [size], shape)
-
-    values = fields["values"].flatten()
-    rows = np.repeat(np.arange(len(structs)), lengths)
-    positions = np.arange(len(values)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-    indices = fields["indices"].filter(flat.from_numbers(sparse))
-    paired = np.array_equal(_lengths(indices), lengths[sparse])
-    if paired:
-        positions[sparse[rows]] = _integers(indices.flatten())
-    slots = rows * size + positions
-    in_range = ((positions >= 0) & (positions < size)).all()
-    numeric = values.type in flat.NUMPY_TYPES and values.null_count == 0
-    if not (paired and in_range and numeric and (np.diff(slots) > 0).all()):
-        raise TensorError(
-            f"A sparse Spark ML vector needs a number for each index, and indices that rise from 0 "
-            f"to below {size}, but one here does not. Rebuild it with Vectors.sparse."
-        )
-    dense = np.zeros(len(structs) * size, flat.NUMPY_TYPES[values.type])
-    dense[slots] = flat.numbers(values)
-    return Rows(flat.from_numbers(dense), size, flat.validity_buffer(structs))
-
-
-def _without_views(rows: Rows) -> Rows:
-    """Polars exports strings and bytes as views, on which few of pyarrow's functions work."""
-    plain = WITHOUT_VIEWS.get(rows.values.type)
-    return rows if plain is None else replace(rows, values=rows.values.cast(plain))
-
-
-def _fields(structs: pa.StructArray) -> dict[str, pa.Array]:
-    """Give each field, null wherever the struct is."""
-    return {field.name: child for field, child in zip(structs.type, structs.flatten(), strict=True)}
-
-
-def _valid(array: pa.Array) -> NDArray[np.bool_]:
-    return flat.numbers(array.is_valid())
-
-
-def _lengths(lists: pa.Array) -> NDArray[np.int64]:
-    return _integers(pc.list_value_length(lists), null=0)
-
-
-def _integers(array: pa.Array, null: int = -1) -> NDArray[Any]:
-    return np.where(_valid(array), flat.numbers(array).astype(np.int64), null)

@@ -1,1 +1,1 @@
-"""Steps, their fusion into a plan, and `Pipeline`."""
+"""Plans, and the verbs, pipelines and expressions that make them."""

@@ -1,67 +1,74 @@
-"""Turn a job into a Polars expression: checked while the query is planned, run in one callback."""
+"""Steps as a Polars expression: checked while the query is planned, run in one callback."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import polars as pl
 
-from arrowshape.columns.chunks import Planner, map_column, only_relabels, with_dtype
-from arrowshape.columns.recognize import encoding_of
+from arrowshape.columns.chunks import with_dtype
+from arrowshape.columns.recognize import column_type
 from arrowshape.errors import TensorError, prefixed, shown
 from arrowshape.limits import MAX_STEPS
 from arrowshape.steps.base import Step
-from arrowshape.transforms.plan import plan
+from arrowshape.transforms.eager import map_column, side_type
+from arrowshape.transforms.plan import Chain, Plan, plan
 
 _CHAIN = "_arrowshape_chain"
 
 
-def chain_of(expr: pl.Expr) -> tuple[pl.Expr, tuple[Step, ...]]:
-    """Give an expression's source and the verbs since. Any other method starts afresh."""
-    return vars(expr).get(_CHAIN, (expr, ()))  # type: ignore[no-any-return]
-
-
-def extended(expr: pl.Expr, steps: tuple[Step, ...]) -> pl.Expr:
-    source, earlier = chain_of(expr)
-    steps = checked_length(earlier + steps)
-    result = planned(source, partial(plan, steps))
-    setattr(result, _CHAIN, (source, steps))
+def extended(expr: pl.Expr, steps: Sequence[Step], sides: Sequence[pl.Expr] = ()) -> pl.Expr:
+    """An expression remembers its inputs and the verbs since. Any other method starts afresh."""
+    inputs, earlier = vars(expr).get(_CHAIN, ([expr], ()))
+    inputs, steps = [*inputs, *sides], chained(earlier, steps)
+    result = pl.pipe_with_dtype(inputs, partial(_resolve, steps))
+    setattr(result, _CHAIN, (inputs, steps))
     return result
 
 
-def checked_length(steps: tuple[Step, ...]) -> tuple[Step, ...]:
-    if len(steps) > MAX_STEPS:
+def chained(first: Sequence[Step], second: Sequence[Step]) -> Chain:
+    if (count := len(first) + len(second)) > MAX_STEPS:
         raise TensorError(
-            f"A chain of {len(steps):,} steps passes the limit of {MAX_STEPS:,}. Split it."
+            f"A chain of {count:,} steps passes the limit of {MAX_STEPS:,}. Split it."
         )
-    return steps
+    return second if not first and isinstance(second, Chain) else Chain([*first, *second])
 
 
-def planned(source: pl.Expr, planner: Planner) -> pl.Expr:
-    return source.pipe_with_dtype(partial(_resolve, planner))
+def _resolve(steps: Chain, inputs: Sequence[tuple[pl.Expr, pl.DataType]]) -> Any:
+    exprs, dtypes = zip(*inputs, strict=True)
+    name = exprs[0].meta.output_name(raise_if_undetermined=False)
+    callback = _Callback(steps, dtypes, f"Column {shown(name)}" if name else "Tensor expression")
+    with prefixed(callback.context):
+        planned = callback.plan()
+        output = planned.output.polars
+    if planned.only_relabels:
+        return with_dtype(exprs[0].ext.storage(), output)
+    return pl.map_batches(exprs, callback, output, is_elementwise=True)
 
 
-def _resolve(planner: Planner, expr: pl.Expr, dtype: pl.DataType) -> Any:
-    name = expr.meta.output_name(raise_if_undetermined=False)
-    context = f"Column {shown(name)}" if name else "Tensor expression"
-    with prefixed(context):
-        job = planner(encoding_of(dtype))
-        output = job.output.polars
-    if only_relabels(job):
-        return with_dtype(expr.ext.storage(), output)
-    return expr.map_batches(_Callback(planner, dtype, context), output, is_elementwise=True)
-
-
-@dataclass(frozen=True)
 class _Callback:
-    """Holds how to plan rather than the plan, so that it pickles. Plans are cached."""
+    """Keeps its plan, so that one query uses one model, but pickles as how to plan."""
 
-    planner: Planner
-    dtype: pl.DataType
-    context: str
+    def __init__(self, steps: Chain, dtypes: Sequence[pl.DataType], context: str) -> None:
+        self._steps, self._dtypes, self.context = steps, dtypes, context
+        self._plan: Plan | None = None
 
-    def __call__(self, series: pl.Series, **_: Any) -> Any:
+    def plan(self) -> Plan:
+        if self._plan is None:
+            source, *sides = self._dtypes
+            self._plan = plan(self._steps, column_type(source), tuple(map(side_type, sides)))
+        return self._plan
+
+    def __call__(self, columns: Sequence[pl.Series], **_: Any) -> Any:
+        # Polars hands over a literal or an aggregate as one row.
+        count = next((len(each) for each in columns if len(each) != 1), 1)
+        column, *sides = (
+            each if len(each) == count else each.new_from_index(0, count) for each in columns
+        )
         with prefixed(self.context):
-            return map_column(series, self.planner(encoding_of(self.dtype)))
+            return map_column(column, self.plan(), sides)
+
+    def __reduce__(self) -> Any:
+        return _Callback, (self._steps, self._dtypes, self.context)

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
-import numpy as np
-import polars as pl
-
-from arrowshape.columns.chunks import Column, map_column, map_table
-from arrowshape.columns.ndarray import map_ndarray
-from arrowshape.columns.recognize import encoding_of
+from arrowshape.columns.recognize import column_type
 from arrowshape.errors import TensorError, shown
 from arrowshape.steps.base import Step
-from arrowshape.transforms import expression, saved
-from arrowshape.transforms.plan import plan
-from arrowshape.transforms.verbs import Verbs
+from arrowshape.steps.predict import Predict
+from arrowshape.transforms import saved
+from arrowshape.transforms.apply import apply, apply_to_fields
+from arrowshape.transforms.expression import chained
+from arrowshape.transforms.plan import Chain, plan
+from arrowshape.transforms.tables import Table, TableJob
 from arrowshape.types.spec import TensorSpec
+from arrowshape.verbs import Verbs
 
 Kind = TypeVar("Kind")
 
@@ -35,43 +34,46 @@ class Pipeline(Verbs["Pipeline"]):
     __slots__ = ("_steps",)
 
     def __init__(self) -> None:
-        self._steps: tuple[Step, ...] = ()
+        self._steps = Chain()
 
     def _extended(self, *steps: Step) -> Pipeline:
         longer = Pipeline()
-        longer._steps = expression.checked_length(self._steps + steps)
+        longer._steps = chained(self._steps, steps)
         return longer
 
     def then(self, other: Pipeline) -> Pipeline:
-        """Give the pipeline that runs this one and then `other`, fused."""
+        """Give the pipeline that runs this one and then another, fused.
+
+        Parameters
+        ----------
+        other
+            The pipeline that comes second.
+        """
         return self._extended(*steps_of(other))
 
     def __call__(self, column: Kind) -> Kind:
-        """Transform an expression, a Series, a pyarrow array or a rows-first NumPy array.
+        """Run the steps on a column, and give one of the same kind.
 
-        The result is of the same kind. A NumPy array has no names, so a pipeline that needs
-        them starts with `retype`.
+        Parameters
+        ----------
+        column
+            An expression, a Series, a pyarrow array or a rows-first NumPy array, which has no
+            names until `retype` gives them. Or a dict of those, for a model's several inputs.
         """
-        result: Any
-        if isinstance(column, pl.Expr):
-            result = expression.extended(column, self._steps)
-        elif isinstance(column, Column):
-            result = map_column(column, plan(self._steps, encoding_of(column)))
-        elif isinstance(column, np.ndarray):
-            result = map_ndarray(column, plan(self._steps, encoding_of(column)))
-        else:
-            raise TensorError(
-                "A pipeline is called on an expression, a Series, a pyarrow array or a NumPy "
-                f"array, not on a {type(column).__name__}. For a pyarrow table, use "
-                f"transform(table, column)."
-            )
-        return result  # type: ignore[no-any-return]
+        run: Any = apply_to_fields if isinstance(column, dict) else apply
+        return run(self._steps, column)  # type: ignore[no-any-return]
 
     def transform(self, table: Kind, column: str, *, output: str | None = None) -> Kind:
         """Transform one column of a pyarrow Table, RecordBatch or RecordBatchReader.
 
-        The result replaces the column, or goes to the column `output`. A reader is planned at
-        once and read lazily.
+        Parameters
+        ----------
+        table
+            What holds the column. A reader is planned at once and read lazily.
+        column
+            Its name. One such as ``"image.data"`` that is no column's reaches into a struct.
+        output
+            The column for the result. By default it replaces `column`.
 
         Examples
         --------
@@ -79,14 +81,35 @@ class Pipeline(Verbs["Pipeline"]):
         >>> ash.Pipeline().flatten().transform(table, "image", output="flat").column_names
         ['image', 'flat']
         """
-        return map_table(table, column, output, partial(plan, self._steps))  # type: ignore[no-any-return]
+        if not isinstance(table, Table):
+            raise TensorError(
+                f"Wanted a pyarrow Table, RecordBatch or RecordBatchReader, but found a "
+                f"{type(table).__name__}. For a Polars frame, use "
+                f"with_columns(pl.col(name).pipe(pipeline))."
+            )
+        job = TableJob(table.schema, column, output, self._steps)
+        return job(table)  # type: ignore[no-any-return]
 
-    def output_spec(self, spec: TensorSpec) -> TensorSpec:
-        """Give the spec of the result, from a spec or anything else that `spec_of` takes."""
-        return plan(self._steps, encoding_of(spec)).output.spec
+    def output_spec(self, spec: Any) -> TensorSpec:
+        """Give the spec of the result, without data.
 
-    def explain(self, spec: TensorSpec) -> str:
-        """Describe each step's type, which steps would copy alone, and the passes once fused.
+        Parameters
+        ----------
+        spec
+            A `TensorSpec`, or a column, field or type.
+        """
+        output = plan(self._steps, column_type(spec)).output
+        if output.stored is None:
+            raise TensorError(f"The result is {output}, which is not a tensor. See explain(...).")
+        return output.spec
+
+    def explain(self, spec: Any) -> str:
+        """Describe each step's type, what each would cost alone, and the passes once fused.
+
+        Parameters
+        ----------
+        spec
+            A `TensorSpec`, or a column, field or type.
 
         Examples
         --------
@@ -98,15 +121,20 @@ class Pipeline(Verbs["Pipeline"]):
         flatten()       tensor[u8, 72]               schema only
         1 pass over the data
         """
-        return plan(self._steps, encoding_of(spec)).explain()
+        return plan(self._steps, column_type(spec)).explain()
 
     def to_json(self) -> str:
-        """Save the steps as versioned JSON that a person can read and edit."""
+        """Save the steps as versioned JSON that a person can read and edit. A model is refused."""
         return saved.dump(self._steps)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Pipeline:
         """Load what `to_json` saved. No code is run.
+
+        Parameters
+        ----------
+        text
+            The JSON, as text or bytes.
 
         Examples
         --------
@@ -126,19 +154,59 @@ class Pipeline(Verbs["Pipeline"]):
         for step in self._steps:
             if hasattr(Verbs, step.verb):
                 text += f".{step.call()}"
+            elif step.verb == "detr_resize":  # It has no function of its own.
+                text += f".then(Pipeline.from_json({saved.dump([step])!r}))"
             else:
                 text += f".then(dialects.{step.call()})"
         return text
 
     def __reduce__(self) -> tuple[Any, ...]:
         # By verb and arguments, so that a pickle names no internal class and keeps opening.
-        return Pipeline, (), {"steps": [(step.verb, step.arguments()) for step in self._steps]}
+        steps = [(step.verb, step.arguments()) for step in self._steps]
+        for _, arguments in steps:
+            if "model" in arguments:
+                arguments["model"] = arguments["model"].given
+        return Pipeline, (), {"steps": steps}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._steps = tuple(saved.STEPS[verb].of(**arguments) for verb, arguments in state["steps"])
+        known = saved.STEPS | {Predict.verb: Predict}
+        self._steps = Chain([known[verb].of(**arguments) for verb, arguments in state["steps"]])
 
 
-def steps_of(pipeline: Pipeline) -> tuple[Step, ...]:
+def predict(
+    column: Any,
+    model: Any,
+    *,
+    input: str | None = None,
+    output: str | Sequence[str] | None = None,
+    batch_size: int | None = None,
+    quantize: bool = False,
+) -> Any:
+    """Score a column with a model, as the verb `predict` does, and give one of the same kind.
+
+    On NumPy, several outputs come as a dict, and open sizes as a list of arrays.
+
+    Parameters
+    ----------
+    column
+        An expression, a Series, a pyarrow array or a rows-first NumPy array; or a dict of them,
+        by the names of the model's inputs.
+    model
+        A path, a loaded model, a PyTorch module or any callable.
+    input
+        The input that a lone column feeds, where the model has several.
+    output
+        An output's name, or a list of names for a struct.
+    batch_size
+        The most rows for one call of the model.
+    quantize
+        Feed real values to quantised inputs, and give quantised outputs as float32.
+    """
+    options = {"input": input, "output": output, "batch_size": batch_size, "quantize": quantize}
+    return pipeline_of(Predict.of(model=model, **options))(column)
+
+
+def steps_of(pipeline: Pipeline) -> Chain:
     if not isinstance(pipeline, Pipeline):
         raise TensorError(
             f"Wanted a Pipeline, but found {shown(pipeline)}. Start from arrowshape.Pipeline()."

@@ -1,112 +1,113 @@
-"""Steps and an input type become a plan; a plan runs on rows."""
+"""Steps and an input type become a plan, the one thing that runs."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
-from arrowshape.buffers.flat import NUMPY_TYPES
-from arrowshape.buffers.rows import Rows
-from arrowshape.columns.write import OutputType, container_for
-from arrowshape.errors import prefixed, shown
-from arrowshape.kernels.program import Program
-from arrowshape.ops import copy as execute
-from arrowshape.ops.fusion import Action, fuse
+from arrowshape import batching
+from arrowshape.errors import shown
+from arrowshape.ops.copy import Copy
 from arrowshape.steps.base import Step
-from arrowshape.steps.moves import Permute
-from arrowshape.steps.shapes import Export
-from arrowshape.types.encoding import Encoding
-from arrowshape.types.spec import TensorSpec
+from arrowshape.steps.lowering import lower
+from arrowshape.steps.predict import Predict
+from arrowshape.steps.shapes import Retype
+from arrowshape.storage.base import ColumnType
+from arrowshape.storage.plain import leaves
+from arrowshape.transforms.blocks import Walk
 
 
-@dataclass(frozen=True)
-class PlannedStep:
-    step: Step
-    source: TensorSpec
-    output: OutputType
-    actions: Sequence[Action]
+class Chain(tuple[Step, ...]):
+    """Steps, with what every call would otherwise work out again."""
 
-    @property
-    def copies(self) -> bool:
-        """Whether the step would copy if it stood alone."""
-        return bool(fuse(self.source.shape, _kernel_type(self.source), self.actions))
+    def __init__(self, steps: Sequence[Step] = ()) -> None:
+        self._hash: int | None = None
+        self.models = [step.model for step in self if isinstance(step, Predict)]
+
+    def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = super().__hash__()
+        return self._hash
+
+    def __reduce__(self) -> Any:
+        return Chain, (tuple(self),)  # Hashes differ between processes.
 
 
-@dataclass(frozen=True)
 class Plan:
-    source: Encoding
-    steps: tuple[PlannedStep, ...]
-    output: OutputType
-    program: Program | None
+    def __init__(self, steps: Sequence[Step], source: ColumnType, sides: Sequence[ColumnType]):
+        lowering = lower(steps or (Retype(),), source, sides)
+        self.source, self.sides, self.output = lowering.source, sides, lowering.output
+        self._lines = [line for line in lowering.lines if steps or line.step != Retype()]
+        self._ops = ops = lowering.ops
+        self.only_copies = len(ops) == 0 or (len(ops) == 1 and isinstance(ops[0], Copy))
+        """Whether it is at most one strided copy, which takes whole chunks with their nulls."""
+        held = [self.source, *lowering.types]
+        self.row_bytes = max(
+            [sum(leaf.row_bytes for leaf in leaves(each)) for each in held]
+            + [op.row_bytes for op in ops]
+        )
+        """The size of a row at the widest point of the chain, as far as types tell."""
+        self.block_bytes = max((op.block_bytes for op in ops), default=batching.CACHE_BYTES)
+        is_unsized = any(
+            leaf.is_open or (leaf.storage.hides_shape and leaf.stored is None)
+            for each in held
+            for leaf in leaves(each)
+        )
+        self.usual_row_bytes = max(self.row_bytes, batching.UNSIZED_ROW_BYTES * is_unsized)
+        """The same, with a guess for rows whose types do not tell."""
+        self._walk = Walk(ops, held, self.row_bytes, self.block_bytes)
 
     @property
     def moves_nothing(self) -> bool:
-        return self.program is None
+        return not self._ops
 
-    def run(self, rows: Rows) -> Rows:
-        if self.program is None:
-            return rows
-        return execute.run(self.program, rows)
+    @property
+    def only_relabels(self) -> bool:
+        """Whether Polars can do it alone, by changing the dtype."""
+        return not self._ops and self.source.storage.is_flat and self.output.storage.is_flat
+
+    def run(self, chunks: Sequence[Any], sides: Sequence[Sequence[Any]] = ()) -> list[Any]:
+        """Give a batch for each chunk, of as many rows."""
+        if not self._ops:
+            return list(chunks)
+        count = sum(map(len, chunks))
+        for op in self._ops:
+            op.expect(count)
+        if self.only_copies:
+            return [self._ops[0].run(chunk) for chunk in chunks]
+        return self._walk.run(chunks, sides, count, self.output)
 
     def explain(self) -> str:
-        lines = [("input", str(self.source.stored), "")]
-        for each in self.steps:
-            lines.append(
-                (
-                    each.step.call(shown),
-                    str(each.output),
-                    "copies" if each.copies else "schema only",
-                )
-            )
+        lines = [("input", str(self.source.stored or self.source), "")]
+        lines += [(step.call(shown), str(output), cost) for step, output, cost in self._lines]
         calls, types = (max(len(line[column]) for line in lines) for column in (0, 1))
         table = [
             f"{call:{calls}}  {output:{types}}  {cost}".rstrip() for call, output, cost in lines
         ]
-        passes = 0 if self.program is None else self.program.passes
+        # Between ops, a block waits in the cache.
+        passes = max((op.passes for op in self._ops), default=0)
         summary = f"{passes} pass{'' if passes == 1 else 'es'} over the data"
+        if self._ops and not self.only_copies:
+            summary += f", in one callback, block by block: {', '.join(map(str, self._ops))}"
         return "\n".join([*table, summary if passes else f"{summary}: nothing is copied"])
 
 
+def plan(steps: Chain, source: ColumnType, sides: tuple[ColumnType, ...] = ()) -> Plan:
+    if not steps.models:
+        return _plan(steps, source, sides)
+    return _plan_with_models(steps, source, sides, *[each.load() for each in steps.models])
+
+
 @lru_cache(maxsize=256)
-def plan(steps: tuple[Step, ...], source: Encoding) -> Plan:
-    if source.stored is None:
-        source = source.with_shape(_full_shape(steps[0] if steps else None, source))
-    stored = source.stored_spec()
-    if source.permutation is not None:
-        steps = (Permute(source.permutation), *steps)
-
-    current = OutputType(stored, container_for(source))
-    planned = []
-    for step in steps:
-        with prefixed(f"{step.call(shown)} on {current}"):
-            if current.container == "list":
-                _full_shape(
-                    step,
-                    replace(source, name="list", value_type=current.spec.value_type, stored=None),
-                )
-            spec, actions = step.lower(current.spec)
-        kept = "canonical" if current.container == "canonical" else "tensor"
-        output = OutputType(spec, step.container if isinstance(step, Export) else kept)  # type: ignore[arg-type]
-        planned.append(PlannedStep(step, current.spec, output, actions))
-        current = output
-    stages = fuse(
-        stored.shape, _kernel_type(stored), [action for each in planned for action in each.actions]
-    )
-    return Plan(source, tuple(planned), current, Program(stages) if stages else None)
+def _plan(steps: Chain, source: ColumnType, sides: tuple[ColumnType, ...]) -> Plan:
+    return Plan(steps, source, sides)
 
 
-def _full_shape(step: Step | None, source: Encoding) -> tuple[int, ...]:
-    """Give the shape with which a step lets in a column whose type has none."""
-    shape = step and step.declared_shape
-    if not shape or -1 in shape:
-        raise source.missing_shape()
-    return shape
-
-
-def _kernel_type(spec: TensorSpec) -> np.dtype[Any]:
-    """Values that are not numbers are moved by moving their positions."""
-    return NUMPY_TYPES.get(spec.value_type, np.dtype(np.int64))
+@lru_cache(maxsize=16)  # Few, since each keeps its models in memory.
+def _plan_with_models(
+    steps: Chain, source: ColumnType, sides: tuple[ColumnType, ...], *models: Any
+) -> Plan:
+    loaded = iter(models)
+    bound = [step.using(next(loaded)) if isinstance(step, Predict) else step for step in steps]
+    return Plan(bound, source, sides)

@@ -9,12 +9,11 @@ from typing import Any
 from arrowshape import parsing
 from arrowshape.errors import TensorError, choices, prefixed, shown
 from arrowshape.limits import MAX_PIPELINE_BYTES, MAX_STEPS
-from arrowshape.steps import dialects, moves, shapes, values
+from arrowshape.steps import answers, dialects, exports, images, moves, padding, shapes, values
 from arrowshape.steps.base import Step
 from arrowshape.steps.conform import Conform
 from arrowshape.steps.rearrange import Rearrange
-from arrowshape.types import value_types
-from arrowshape.types.spec import TensorSpec
+from arrowshape.types.spec import as_mapping
 
 VERSION = 1
 
@@ -23,16 +22,24 @@ _CLASSES: tuple[type[Step], ...] = (
     *(shapes.Retype, shapes.Flatten, shapes.Squeeze, shapes.Unsqueeze),
     *(moves.Permute, moves.ReorderChannels, moves.Reshape, Rearrange),
     *(moves.Crop, moves.CenterCrop, moves.Flip, values.Cast, values.Normalize, Conform),
-    *(shapes.ToCanonical, shapes.ToArray, shapes.ToList),
+    *(exports.ToCanonical, exports.ToArray, exports.ToList, exports.ToPacked, exports.ToBytes),
+    *(padding.Size, padding.Pad, padding.PadMask),
+    *(images.Decode, images.Resize, images.DetrResize, images.EncodeImage),
+    *(moves.Take, answers.Sum, answers.Mean, answers.Std, answers.Min, answers.Max, answers.Argmax),
+    *(answers.Softmax, answers.L2Normalize, answers.TopK, answers.Dot),
+    *(values.Quantize, values.FillNull),
     *(dialects.NcnnReshape, dialects.TfliteReshape, dialects.OnnxReshape),
 )
 STEPS = {step.verb: step for step in _CLASSES}
 
 
 def dump(steps: Sequence[Step]) -> str:
-    lines = [
-        json.dumps({"verb": step.verb, **step.arguments()}, default=_spec_as_json) for step in steps
-    ]
+    if any(step.verb not in STEPS for step in steps):
+        raise TensorError(
+            "A pipeline that holds a model cannot be saved, since loading one must run no code. "
+            "Save the steps before and after predict, and join them with then(...)."
+        )
+    lines = [line(step) for step in steps]
     listed = "[\n    " + ",\n    ".join(lines) + "\n  ]" if lines else "[]"
     text = f'{{\n  "version": {VERSION},\n  "steps": {listed}\n}}\n'
     if len(text) > MAX_PIPELINE_BYTES:
@@ -89,14 +96,5 @@ def _load_step(entry: Any, index: int) -> Step:
         return STEPS[verb].of(**entry)
 
 
-def _spec_as_json(spec: TensorSpec) -> dict[str, Any]:
-    name = value_types.long_name(spec.value_type)
-    with prefixed("The pipeline cannot be saved"):
-        value_types.parse(name, "conform's value type")
-    described = {
-        "value_type": name,
-        "shape": spec.shape,
-        "dims": spec.dims,
-        "channels": spec.channels,
-    }
-    return {key: value for key, value in described.items() if value}
+def line(step: Step) -> str:
+    return json.dumps({"verb": step.verb, **step.arguments()}, default=as_mapping)

@@ -1,1 +1,1 @@
-"""The spec, its Arrow and Polars types, and the encodings that other tools write."""
+"""The spec of a row, and the extension types that carry it in Arrow and Polars."""

@@ -1,4 +1,4 @@
-"""The `arrowshape.tensor` extension type, in pyarrow and in Polars.
+"""How our three extension names live in pyarrow's and Polars' registries.
 
 The hooks that rebuild a type from a file never raise, or one damaged column would make the
 whole file unreadable. They keep what they were given, and `spec` raises instead.
@@ -8,65 +8,73 @@ from __future__ import annotations
 
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
 import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from arrowshape.buffers.rows import Rows
-from arrowshape.columns.recognize import spec_of
-from arrowshape.errors import TensorError, shown
+from arrowshape.errors import TensorError
 from arrowshape.types import value_types
-from arrowshape.types.metadata import TENSOR_NAME, dump_metadata
-from arrowshape.types.spec import TensorSpec
+from arrowshape.types.metadata import OUR_NAMES, PACKED_NAME, TENSOR_NAME
 
-_DAMAGED = "tensor[damaged]"
+Parts = tuple[str, pa.DataType, bytes]
+"""A type's name, storage and metadata."""
+
+_classes: dict[str, Any] = {}
+"""pyarrow rebuilds a type from its class without its name, so each name has a class of its own."""
 
 
-class TensorType(pa.ExtensionType):  # type: ignore[misc]
-    """The pyarrow type of a tensor column. Types are equal when their specs are.
-
-    Examples
-    --------
-    >>> spec = ash.TensorSpec("float32", (28, 28))
-    >>> spec.to_arrow().storage_type
-    FixedSizeListType(fixed_size_list<item: float>[784])
-    """
-
-    __module__ = "arrowshape"
-
-    def __init__(self, spec: TensorSpec) -> None:
-        self._metadata = _metadata(spec)
-        super().__init__(pa.list_(spec.value_type, spec.size), TENSOR_NAME)
+class ArrowType(pa.ExtensionType):  # type: ignore[misc]
+    _name = TENSOR_NAME
 
     @property
-    def spec(self) -> TensorSpec:
-        """The spec that this type carries."""
-        return spec_of(self)
+    def spec(self) -> Any:
+        raise NotImplementedError
+
+    def _attach(self, name: str, storage: pa.DataType, metadata: bytes) -> None:
+        if name != self._name:
+            self.__class__ = _classes[name]
+        self._metadata = metadata
+        pa.ExtensionType.__init__(self, storage, name)
+
+    @classmethod
+    def _restore(cls, name: str, storage: pa.DataType, metadata: bytes) -> Self:
+        """Make a type without a check. Pickles name this method, so it stays."""
+        instance: Self = cls.__new__(cls)
+        instance._attach(name, storage, metadata)
+        return instance
+
+    def _parts(self) -> Parts:
+        return self.extension_name, self.storage_type, self._metadata
 
     def __arrow_ext_serialize__(self) -> bytes:
         return self._metadata
 
     @classmethod
-    def __arrow_ext_deserialize__(cls, storage_type: pa.DataType, serialized: bytes) -> TensorType:
-        instance: TensorType = cls.__new__(cls)
-        instance._metadata = serialized
-        pa.ExtensionType.__init__(instance, storage_type, TENSOR_NAME)
-        return instance
+    def __arrow_ext_deserialize__(cls, storage_type: pa.DataType, serialized: bytes) -> Self:
+        return cls._restore(cls._name, storage_type, serialized)
 
-    def __arrow_ext_class__(self) -> type[TensorArray]:
-        return TensorArray
+    def __arrow_ext_class__(self) -> type[pa.ExtensionArray]:
+        is_flat = pa.types.is_fixed_size_list(self.storage_type)
+        return TensorArray if is_flat else pa.ExtensionArray
+
+    def __reduce__(self) -> Any:
+        return _classes[TENSOR_NAME]._restore, self._parts()
 
     def _identity(self) -> object:
+        storage = self.storage_type
         try:
-            return self.spec
+            # Files rename a list's child, so a fixed-size list is known by the spec alone.
+            flat = pa.types.is_fixed_size_list(storage)
+            return self.extension_name, self.spec, None if flat else _layout(storage)
         except TensorError:
-            return self.storage_type, self._metadata
+            return self._parts()
 
     # pyarrow's own comparison ignores the metadata, and would mix RGB with BGR.
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, TensorType) and self._identity() == other._identity()
+        return isinstance(other, ArrowType) and self._identity() == other._identity()
 
     def __ne__(self, other: object) -> bool:
         return not self == other
@@ -75,7 +83,7 @@ class TensorType(pa.ExtensionType):  # type: ignore[misc]
         return hash(self._identity())
 
     def __repr__(self) -> str:
-        return _describe(self)
+        return _describe(self, self.extension_name)
 
     __str__ = __repr__
 
@@ -89,52 +97,48 @@ class TensorArray(pa.ExtensionArray):  # type: ignore[misc]
         return Rows.of(self.storage).to_numpy().reshape(len(self), *shape)
 
 
-class TensorDtype(pl.BaseExtension):
-    """The Polars dtype of a tensor column.
-
-    Examples
-    --------
-    >>> ash.TensorSpec("uint8", (3, 224, 224), dims="CHW").to_polars()
-    tensor[u8, 3x224x224, CHW]
-    """
-
-    __module__ = "arrowshape"
-
-    def __init__(self, spec: TensorSpec) -> None:
-        metadata = _metadata(spec).decode()
-        storage = pl.Array(value_types.arrow_to_polars(spec.value_type), spec.size)
-        super().__init__(TENSOR_NAME, storage, metadata)
-
+class PolarsType(pl.BaseExtension):
     @property
-    def spec(self) -> TensorSpec:
-        """The spec that this dtype carries."""
-        return spec_of(self)
+    def spec(self) -> Any:
+        raise NotImplementedError
+
+    def _parts(self) -> Parts:
+        return polars_parts(self)
 
     def __repr__(self) -> str:
-        return _describe(self)
+        return _describe(self, self.ext_name())
 
     def _string_repr(self) -> str:
         return repr(self)
 
 
-def _metadata(spec: TensorSpec) -> bytes:
-    if not isinstance(spec, TensorSpec):
-        raise TensorError(f"A tensor type is made from a TensorSpec, not from {shown(spec)}.")
-    return dump_metadata(spec.shape, spec.dims, spec.channels)
+def polars_parts(dtype: pl.BaseExtension) -> Parts:
+    storage = value_types.polars_to_arrow(dtype.ext_storage())  # type: ignore[arg-type]
+    return dtype.ext_name(), storage, (dtype.ext_metadata() or "").encode(errors="replace")
+
+
+def register(arrow_class: type[ArrowType], polars_class: type[PolarsType]) -> None:
+    for name in OUR_NAMES:
+        # Both libraries refuse a name twice, as after a reload. The newest classes should win.
+        with suppress(pa.ArrowKeyError):
+            pa.unregister_extension_type(name)
+        with suppress(KeyError, pl.exceptions.PolarsError):
+            pl.unregister_extension_type(name)
+        is_first = name == TENSOR_NAME
+        _classes[name] = (
+            arrow_class if is_first else type(arrow_class.__name__, (arrow_class,), {"_name": name})
+        )
+        pa.register_extension_type(arrow_class._restore(name, pa.list_(pa.uint8(), 1), b""))
+        pl.register_extension_type(name, polars_class)
+
+
+def _layout(storage: pa.DataType) -> object:
+    return storage.id, *(_layout(storage.field(at).type) for at in range(storage.num_fields))
 
 
 @lru_cache(maxsize=256)  # Polars asks whenever it attaches the dtype.
-def _describe(tensor_type: TensorType | TensorDtype) -> str:
+def _describe(tensor_type: ArrowType | PolarsType, name: str) -> str:
     try:
-        return str(tensor_type.spec)
+        return f"{'packed ' if name == PACKED_NAME else ''}{tensor_type.spec}"
     except TensorError:
-        return _DAMAGED
-
-
-# Both libraries refuse a name twice, as after a reload. The newest classes should win.
-with suppress(pa.ArrowKeyError):
-    pa.unregister_extension_type(TENSOR_NAME)
-pa.register_extension_type(TensorType(TensorSpec("uint8", 1)))
-with suppress(KeyError, pl.exceptions.PolarsError):
-    pl.unregister_extension_type(TENSOR_NAME)
-pl.register_extension_type(TENSOR_NAME, TensorDtype)
+        return "tensor[damaged]"

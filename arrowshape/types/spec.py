@@ -1,25 +1,22 @@
-"""`TensorSpec`: the one description of a tensor column."""
+"""`TensorSpec`, the one description of a row, and the two types that carry it."""
 
 from __future__ import annotations
 
+import json
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import lru_cache
+from typing import Any
 
 import pyarrow as pa
 
 from arrowshape import parsing
-from arrowshape.buffers.flat import NUMPY_TYPES
-from arrowshape.errors import TensorError, choices, shown
-from arrowshape.limits import MAX_ELEMENTS, MAX_METADATA_BYTES
-from arrowshape.types import value_types
-from arrowshape.types.metadata import dump_metadata
-
-if TYPE_CHECKING:
-    from arrowshape.types.extensions import TensorDtype, TensorType
-
-_CHANNEL_NAMES = ("c", "channel", "channels")
+from arrowshape.errors import TensorError, choices, prefixed, shown
+from arrowshape.limits import MAX_METADATA_BYTES
+from arrowshape.types import extensions, metadata, names, value_types
+from arrowshape.types.names import as_argument, name_key
+from arrowshape.types.shapes import Shape, Size, checked_shape, shape_text
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -31,11 +28,12 @@ class TensorSpec:
     value_type
         A pyarrow, Polars or NumPy type, or a name such as ``"uint8"`` or ``"u8"``.
     shape
-        Positive sizes, row-major. It does not include the rows.
+        Positive sizes, row-major, without the rows. ``None`` is an open size, which may differ
+        from row to row.
     dims
-        A name for each axis: a list, or upper-case letters such as ``"HWC"``.
+        A name for each axis: a list, or letters such as ``"HWC"``.
     channels
-        A label for each channel: a list, or upper-case letters such as ``"RGB"``.
+        A label for each channel: a list, or letters such as ``"RGB"``.
         It needs an axis named ``C``, ``channel`` or ``channels``.
 
     Examples
@@ -47,44 +45,46 @@ class TensorSpec:
     __module__ = "arrowshape"
 
     value_type: pa.DataType
-    shape: tuple[int, ...]
+    shape: Shape
     dims: tuple[str, ...] | None
     channels: tuple[str, ...] | None
 
     def __init__(
         self,
         value_type: value_types.ValueTypeLike,
-        shape: int | Sequence[int],
+        shape: int | Sequence[int | None],
         dims: str | Sequence[str] | None = None,
         channels: str | Sequence[str] | None = None,
     ) -> None:
         object.__setattr__(self, "value_type", value_types.parse(value_type))
-        object.__setattr__(self, "shape", checked_shape(shape))
-        object.__setattr__(self, "dims", None if dims is None else _dims(dims, self.shape))
-        object.__setattr__(self, "channels", None if channels is None else _labels(channels, self))
-        if (
-            self.dims
-            and len(dump_metadata(self.shape, self.dims, self.channels)) > MAX_METADATA_BYTES
-        ):
+        sizes = checked_shape(shape)
+        dims = None if dims is None else names.checked_dims(dims, sizes)
+        channels = None if channels is None else names.checked_labels(channels, sizes, dims)
+        vars(self).update(shape=sizes, dims=dims, channels=channels)
+        if dims and len(metadata.dump(sizes, dims, channels)) > MAX_METADATA_BYTES:
             raise TensorError(
                 f"The names and labels pass the limit of {MAX_METADATA_BYTES:,} bytes. "
                 "Shorten them, or leave the labels out."
             )
 
     @property
-    def size(self) -> int:
-        """The number of values in a row."""
-        return math.prod(self.shape)
+    def size(self) -> Size:
+        """The number of values in a row, or ``None`` if a size is open."""
+        return None if None in self.shape else math.prod(self.shape)
 
     @property
     def channel_axis(self) -> int | None:
         """The position of the axis named ``C``, ``channel`` or ``channels``, if there is one."""
-        return next(
-            (axis for axis, name in enumerate(self.dims or ()) if is_channel_name(name)), None
-        )
+        return names.channel_axis(self.dims)
 
     def axis_index(self, axis: int | str) -> int:
-        """Find an axis by its name, in any case, or by its number, which may be negative."""
+        """Find the position of an axis.
+
+        Parameters
+        ----------
+        axis
+            Its name, in any case, or its number, which may be negative.
+        """
         rank = len(self.shape)
         if not isinstance(axis, str):
             if not -rank <= parsing.integer(axis, "axis") < rank:
@@ -107,119 +107,136 @@ class TensorSpec:
 
     def to_arrow(self) -> TensorType:
         """Give the pyarrow extension type."""
-        from arrowshape.types.extensions import TensorType
-
         return TensorType(self)
 
     def to_polars(self) -> TensorDtype:
         """Give the Polars extension dtype."""
-        from arrowshape.types.extensions import TensorDtype
-
         return TensorDtype(self)
 
+    def to_json(self) -> str:
+        """Give the spec as text, for a tag, a comment or a table property.
+
+        Examples
+        --------
+        >>> print(ash.TensorSpec("float32", (80, None), dims=["mel", "time"]).to_json())
+        {"value_type": "float32", "shape": [80, null], "dims": ["mel", "time"]}
+        """
+        return json.dumps(as_mapping(self))
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> TensorSpec:
+        """Load what `to_json` saved.
+
+        Parameters
+        ----------
+        text
+            The JSON, as text or bytes.
+        """
+        if not isinstance(text, str | bytes):
+            raise TensorError(f"from_json needs JSON text, not a {type(text).__name__}.")
+        # Escapes make names longer here than in a type's metadata.
+        return from_mapping(parsing.load_json(text, "The spec", 8 * MAX_METADATA_BYTES), "The spec")
+
     def __str__(self) -> str:
-        named = [_spelled(names) for names in (self.dims, self.channels) if names]
+        named = [names.spelled(each) for each in (self.dims, self.channels) if each]
         parts = [value_types.short_name(self.value_type), shape_text(self.shape), *named]
         return f"tensor[{', '.join(parts)}]"
 
     def __repr__(self) -> str:
         parts = [repr(value_types.long_name(self.value_type)), repr(self.shape)]
-        for field, names in (("dims", self.dims), ("channels", self.channels)):
-            if names:
-                parts.append(f"{field}={as_argument(names)!r}")
+        for field, given in (("dims", self.dims), ("channels", self.channels)):
+            if given:
+                parts.append(f"{field}={as_argument(given)!r}")
         return f"TensorSpec({', '.join(parts)})"
 
 
-def row_bytes(spec: TensorSpec) -> int:
-    """Estimate the size of a row, for sizing batches."""
-    return spec.size * (
-        NUMPY_TYPES[spec.value_type].itemsize if spec.value_type in NUMPY_TYPES else 16
-    )
+class TensorType(extensions.ArrowType):
+    """The pyarrow type of a tensor column. Types are equal when their specs and storage are.
+
+    Parameters
+    ----------
+    spec
+        What each row is.
+
+    Examples
+    --------
+    >>> spec = ash.TensorSpec("float32", (28, 28))
+    >>> spec.to_arrow().storage_type
+    FixedSizeListType(fixed_size_list<item: float>[784])
+    """
+
+    __module__ = "arrowshape"
+
+    def __init__(self, spec: TensorSpec) -> None:
+        self._attach(*_stored_as(spec))
+
+    @property
+    def spec(self) -> TensorSpec:
+        """The spec that this type carries."""
+        return stored_spec(*self._parts())
 
 
-def is_channel_name(name: str) -> bool:
-    return name.casefold() in _CHANNEL_NAMES
+class TensorDtype(extensions.PolarsType):
+    """The Polars dtype of a tensor column.
+
+    Parameters
+    ----------
+    spec
+        What each row is.
+
+    Examples
+    --------
+    >>> ash.TensorSpec("uint8", (3, 224, 224), dims="CHW").to_polars()
+    tensor[u8, 3x224x224, CHW]
+    """
+
+    __module__ = "arrowshape"
+
+    def __init__(self, spec: TensorSpec) -> None:
+        name, storage, text = _stored_as(spec)
+        super().__init__(name, value_types.arrow_to_polars(storage), text.decode())
+
+    @property
+    def spec(self) -> TensorSpec:
+        """The spec that this dtype carries."""
+        return stored_spec(*self._parts())
 
 
-def name_key(name: str) -> str:
-    """Give the form in which axis names are compared. The channel axis has three spellings."""
-    return "c" if is_channel_name(name) else name.casefold()
+@lru_cache(maxsize=256)
+def stored_spec(name: str, storage: pa.DataType, text: bytes) -> TensorSpec:
+    """Read the spec of one of our own extension types."""
+    with metadata.reading_type(name):
+        spec = TensorSpec(*metadata.load(name, storage, text))
+        metadata.check_storage(name, storage, spec.value_type, spec.shape)
+        return spec
 
 
-def shape_text(shape: Sequence[object]) -> str:
-    return "x".join(map(str, shape))
+def as_mapping(spec: TensorSpec) -> dict[str, Any]:
+    name = value_types.long_name(spec.value_type)
+    with prefixed(f"{spec} cannot be saved"):
+        value_types.parse(name, "Its value type")
+    return {key: value for key, value in (vars(spec) | {"value_type": name}).items() if value}
 
 
-def as_argument(names: Sequence[str]) -> str | list[str]:
-    """Spell names the shortest way that reads back the same."""
-    return "".join(names) if _are_letters(names) else list(names)
+def from_mapping(document: object, what: str) -> TensorSpec:
+    keys = [each.name for each in fields(TensorSpec)]
+    if not isinstance(document, Mapping):
+        raise TensorError(f"{what} must be an object of {', '.join(keys)}, not {shown(document)}.")
+    for key in document:
+        if key not in keys:
+            raise TensorError(f"{what} has no key {shown(key)}. {choices(key, keys)}")
+    given: dict[str, Any] = {"value_type": None, "shape": None, **document}
+    return TensorSpec(**given)
 
 
-def checked_shape(shape: object) -> tuple[int, ...]:
-    sizes = parsing.sizes(shape, "shape")
-    if min(sizes) < 1:
-        raise TensorError(f"Every size in a shape must be at least 1, but this one is {sizes}.")
-    if math.prod(sizes) > MAX_ELEMENTS:
-        raise TensorError(
-            f"A row of shape {sizes} passes Arrow's limit of {MAX_ELEMENTS:,} values. "
-            "Split it over several rows."
-        )
-    return sizes
+def _stored_as(spec: TensorSpec) -> tuple[str, pa.DataType, bytes]:
+    if not isinstance(spec, TensorSpec):
+        raise TensorError(f"A tensor type is made from a TensorSpec, not from {shown(spec)}.")
+    text = metadata.dump(spec.shape, spec.dims, spec.channels)
+    if spec.size is None:
+        storage = metadata.variable_storage(spec.value_type, len(spec.shape))
+        return metadata.VARIABLE_NAME, storage, text
+    return metadata.TENSOR_NAME, pa.list_(spec.value_type, spec.size), text
 
 
-def _are_letters(names: Sequence[str]) -> bool:
-    return all(len(name) == 1 and name.isupper() for name in names)
-
-
-def _spelled(names: tuple[str, ...]) -> str:
-    text = "".join(names) if _are_letters(names) else "/".join(names)
-    return text if len(text) <= 60 else f"{text[:57]}..."
-
-
-def _counted_names(given: object, count: int, what: str, each: str) -> tuple[str, ...]:
-    names = parsing.names(given, what)
-    if isinstance(names, str):
-        if count > 1 and not _are_letters(names):
-            raise TensorError(
-                f"{what}={shown(names)} is one name, but {count} are needed, one for each {each}. "
-                "Give a list of names, or upper-case letters."
-            )
-        names = (names,) if count == 1 else tuple(names)
-    if len(names) != count:
-        raise TensorError(
-            f"{what}={shown(given)} gives {len(names)}, but {count} are needed, one for each "
-            f"{each}."
-        )
-    return names
-
-
-def _dims(given: object, shape: tuple[int, ...]) -> tuple[str, ...]:
-    dims = _counted_names(given, len(shape), "dims", f"axis of {shape_text(shape)}")
-    if len({name_key(name) for name in dims}) < len(dims):
-        raise TensorError(
-            f"dims={shown(given)} names an axis twice. "
-            "Names must differ in more than case, and only one may be C, channel or channels."
-        )
-    for name in dims:
-        if ":" in name and is_channel_name(name.partition(":")[0]):
-            raise TensorError(
-                f"The axis name {shown(name)} holds labels. Pass them as channels=..."
-            )
-    return dims
-
-
-def _labels(given: object, spec: TensorSpec) -> tuple[str, ...]:
-    axis = spec.channel_axis
-    if axis is None:
-        raise TensorError(
-            f"channels={shown(given)} needs an axis named C, channel or channels, "
-            f"but dims is {shown(spec.dims)}. Name that axis in dims."
-        )
-    each = f"channel on axis {axis} of {shape_text(spec.shape)}"
-    labels = _counted_names(given, spec.shape[axis], "channels", each)
-    for label in labels:
-        if "," in label or ":" in label:
-            raise TensorError(
-                f"The channel label {shown(label)} holds ',' or ':'. Spell it without."
-            )
-    return labels
+extensions.register(TensorType, TensorDtype)

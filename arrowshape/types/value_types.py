@@ -53,6 +53,41 @@ def short_name(value_type: pa.DataType) -> str:
     return _SHORT_NAMES.get(value_type) or str(value_type)
 
 
+def item_bytes(value_type: pa.DataType) -> int:
+    """Estimate the size of a value, for sizing batches."""
+    return NUMPY_TYPES[value_type].itemsize if value_type in NUMPY_TYPES else 16
+
+
+def is_binary(arrow_type: pa.DataType) -> bool:
+    variable = pa.binary(), pa.large_binary(), pa.binary_view()
+    return arrow_type in variable or bool(pa.types.is_fixed_size_binary(arrow_type))
+
+
+def is_list(arrow_type: pa.DataType) -> bool:
+    kinds = pa.ListType, pa.LargeListType, pa.FixedSizeListType
+    views = pa.ListViewType, pa.LargeListViewType
+    return isinstance(arrow_type, kinds + views) and not pa.types.is_map(arrow_type)
+
+
+def list_levels(arrow_type: pa.DataType) -> tuple[tuple[int | None, ...], pa.DataType]:
+    """Give the size of each level of lists, or `None` where it may vary, and what they hold."""
+    levels = []
+    while is_list(arrow_type):
+        levels.append(getattr(arrow_type, "list_size", None))
+        arrow_type = arrow_type.value_type
+    return tuple(levels), arrow_type
+
+
+def struct_fields(arrow_type: pa.DataType) -> dict[str, pa.DataType]:
+    """Give a struct's fields by name; none if it is no struct, or repeats a name."""
+    found = {each.name: each.type for each in arrow_type} if pa.types.is_struct(arrow_type) else {}
+    return found if len(found) == arrow_type.num_fields else {}
+
+
+def lists_integers(arrow_type: pa.DataType) -> bool:
+    return is_list(arrow_type) and bool(pa.types.is_integer(arrow_type.value_type))
+
+
 def polars_to_arrow(dtype: pl.DataType) -> pa.DataType:
     """Give the Arrow type of a Polars dtype, from the schema alone."""
     # Exporting Python objects aborts the process, and pyarrow has no 128-bit integers.
@@ -67,7 +102,7 @@ def polars_to_arrow(dtype: pl.DataType) -> pa.DataType:
 
 @lru_cache(maxsize=128)
 def arrow_to_polars(value_type: pa.DataType) -> pl.DataType:
-    if pa.types.is_decimal256(value_type):
+    if pa.types.is_decimal256(list_levels(value_type)[1]):
         raise TensorError(f"Polars has no type for {value_type}. Cast the values to another.")
     return pl.Series(pa.nulls(0, value_type)).dtype
 

@@ -10,8 +10,6 @@ from arrowshape.errors import TensorError, prefixed, shown
 from arrowshape.steps.dialects import NcnnReshape, OnnxReshape, TfliteReshape
 from arrowshape.transforms.pipeline import Pipeline, pipeline_of
 
-__all__ = ["mlnet_extract_pixels", "ncnn_reshape", "onnx_reshape", "tflite_reshape"]
-
 
 def ncnn_reshape(
     w: int,
@@ -24,7 +22,19 @@ def ncnn_reshape(
     """Reshape to ``(c, d, h, w)``, less what is absent, as ncnn's Reshape layer does.
 
     0 keeps the input's size of that name, or is 1 if it has none; -1 is inferred.
-    `permute` makes it the channel-last reshape.
+
+    Parameters
+    ----------
+    w
+        The innermost size.
+    h
+        The next size, if any. ncnn's -233 also means absent.
+    c
+        The outermost size, if any.
+    d
+        The size between `c` and `h`, if any.
+    permute
+        Make it the channel-last reshape.
 
     Examples
     --------
@@ -40,6 +50,13 @@ def tflite_reshape(new_shape: Sequence[int], *, layout: Literal["HWC", "CHW"] = 
     With ``layout="CHW"``, the input and the output are in Core ML's storage, as TFLite's
     Core ML delegate lowers the op.
 
+    Parameters
+    ----------
+    new_shape
+        The target, batch first.
+    layout
+        How the input and the output are stored.
+
     Examples
     --------
     >>> reshape = ash.dialects.tflite_reshape([1, -1, 6], layout="CHW")
@@ -51,6 +68,11 @@ def tflite_reshape(new_shape: Sequence[int], *, layout: Literal["HWC", "CHW"] = 
 
 def onnx_reshape(shape: Sequence[int]) -> Pipeline:
     """Reshape one row as ONNX's Reshape does: 0 copies the size at its position; -1 is inferred.
+
+    Parameters
+    ----------
+    shape
+        The target, for one row.
 
     Examples
     --------
@@ -73,6 +95,21 @@ def mlnet_extract_pixels(
 
     The channels in `colors` come in the sequence of `order`, as CHW or, if interleaved, as
     HWC. Each value is ``(pixel - offset) * scale`` as float32, or a uint8 without `as_float`.
+
+    Parameters
+    ----------
+    colors
+        The channels to keep.
+    order
+        The sequence in which they come.
+    interleave
+        Give HWC, and not CHW.
+    offset
+        What is taken from each pixel.
+    scale
+        What the difference is multiplied by.
+    as_float
+        Give float32, and not uint8.
 
     Examples
     --------

@@ -1,0 +1,116 @@
+"""Rows of one shape as one rows-first NumPy array, and back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from arrowshape.buffers import flat
+from arrowshape.buffers.ragged import Ragged
+from arrowshape.buffers.rows import Rows
+
+Indices: TypeAlias = NDArray[np.intp]
+Pattern: TypeAlias = tuple[Any, ...]
+"""A row's shape, with `None` for an open size."""
+
+_LONG_ROW = 256
+"""Rows of this many values are copied one at a time; shorter ones by an index for each value."""
+
+
+class Stack(NamedTuple):
+    values: NDArray[Any]
+    valid: NDArray[np.bool_] | None = None
+    """Marks the elements that are not null, if any is."""
+
+
+def stacked(rows: Rows, shape: Pattern) -> Stack:
+    values, valid = _slots(rows)
+    whole = (len(rows), *shape)
+    return Stack(values.reshape(whole), None if valid is None else valid.reshape(whole))
+
+
+def by_shape(
+    batches: Sequence[Rows | Ragged], shapes: Sequence[Pattern]
+) -> Iterator[tuple[Indices, list[Stack]]]:
+    """Group the rows that agree in shape within every batch. No row may be null."""
+    keys = [batch.shapes for batch in batches if isinstance(batch, Ragged)]
+    if not keys:
+        pairs: Any = zip(batches, shapes, strict=True)
+        yield np.arange(len(batches[0])), [stacked(*pair) for pair in pairs]
+        return
+    table = np.hstack(keys)
+    order = np.lexsort(table.T)
+    changes = np.flatnonzero(np.diff(table[order], axis=0).any(axis=1)) + 1
+    slots = [_slots(batch) for batch in batches]
+    for rows in np.split(order, changes) if len(order) else ():
+        yield rows, [_picked(*each, rows) for each in zip(batches, shapes, slots, strict=True)]
+
+
+def gathered(
+    count: int, groups: Sequence[tuple[Indices, Stack]], shape: Pattern, dtype: np.dtype[Any]
+) -> Any:
+    """Undo `by_shape`: give ragged rows if `shape` is open, and otherwise rows of one size."""
+    shapes = np.zeros((count, len(shape)), np.int64)
+    for rows, stack in groups:
+        shapes[rows] = stack.values.shape[1:] or 1
+    offsets = flat.offsets_of(shapes.prod(axis=1))
+    values: Any = np.empty(offsets[-1], dtype)
+    has_nulls = any(stack.valid is not None for _, stack in groups)
+    valid = np.ones(len(values) if has_nulls else 0, bool)
+    for rows, stack in groups:
+        _scatter(values, offsets[rows], stack.values)
+        if stack.valid is not None:
+            _scatter(valid, offsets[rows], stack.valid)
+    if has_nulls:
+        values = flat.from_numbers(values, flat.pack(valid))
+    elif dtype.kind == "O":
+        values = pa.array(values, pa.large_string())
+    return Ragged(values, shapes) if None in shape else Rows(values, int(np.prod(shape)))
+
+
+def unstacked(stack: Stack, size: int) -> Rows:
+    values = stack.values.ravel()
+    if stack.valid is None:
+        return Rows(values, size)
+    return Rows(flat.from_numbers(values, flat.pack(stack.valid.ravel())), size)
+
+
+def _slots(batch: Rows | Ragged) -> Stack:
+    """Values that are not numbers stand as their positions, by which they can be moved."""
+    if not batch.holds_numbers:
+        return Stack(np.arange(len(batch.values)))
+    if not batch.has_null_values:
+        return Stack(batch.numbers())
+    return Stack(batch.numbers(), flat.valid(batch.values))
+
+
+def _picked(batch: Rows | Ragged, shape: Pattern, slots: Stack, rows: Indices) -> Stack:
+    if isinstance(batch, Ragged):
+        shape, starts = tuple(batch.shapes[rows[0]].tolist()), batch.offsets[rows]
+    else:
+        starts = rows * batch.size
+    size = int(np.prod(shape))
+
+    def pick(values: NDArray[Any]) -> NDArray[Any]:
+        if starts[-1] - starts[0] == (len(rows) - 1) * size:
+            values = values[starts[0] : starts[-1] + size]
+        elif size < _LONG_ROW:
+            values = values[starts[:, None] + np.arange(size)]
+        else:
+            values = np.stack([values[start : start + size] for start in starts])
+        return values.reshape(len(rows), *shape)
+
+    return Stack(pick(slots.values), None if slots.valid is None else pick(slots.valid))
+
+
+def _scatter(target: NDArray[Any], starts: NDArray[np.int64], rows: NDArray[Any]) -> None:
+    size = rows[:1].size
+    if size < _LONG_ROW:
+        target[starts[:, None] + np.arange(size)] = rows.reshape(len(rows), size)
+        return
+    for start, row in zip(starts, rows, strict=True):
+        target[start : start + size].reshape(row.shape)[...] = row

@@ -1,0 +1,38 @@
+"""The flat values under a batch, held by Arrow or by NumPy, whichever made them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from arrowshape.buffers import flat
+
+
+class Values:
+    """Going from one library to the other costs microseconds, which one served row notices."""
+
+    __slots__ = ("_values",)
+
+    _values: Any
+    """An Arrow array, or a flat and contiguous NumPy array of numbers."""
+
+    @property
+    def values(self) -> pa.Array:
+        held = self._values
+        return flat.from_numbers(held) if isinstance(held, np.ndarray) else held
+
+    def numbers(self) -> NDArray[Any]:
+        """Give every slot, null or not."""
+        held = self._values
+        return held if isinstance(held, np.ndarray) else flat.numbers(held)
+
+    @property
+    def holds_numbers(self) -> bool:
+        return isinstance(self._values, np.ndarray) or self._values.type in flat.NUMPY_TYPES
+
+    @property
+    def has_null_values(self) -> bool:
+        return not isinstance(self._values, np.ndarray) and self._values.null_count > 0

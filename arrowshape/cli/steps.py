@@ -1,0 +1,104 @@
+"""The pipeline that the command line's flags spell."""
+
+from __future__ import annotations
+
+import re
+from argparse import Namespace
+
+from arrowshape.dialects import huggingface
+from arrowshape.errors import TensorError, prefixed, printable, shown
+from arrowshape.limits import MAX_PIPELINE_BYTES
+from arrowshape.transforms.pipeline import Pipeline
+
+_INTEGER = re.compile(r"-?[0-9]{1,20}")
+_IN_PLACE_OF_A_PIPELINE = (
+    "retype",
+    "dims",
+    "channels",
+    "resize",
+    "preprocess",
+    "reorder_channels",
+    "permute",
+    "canonical",
+)
+_FOR_A_MODEL = {
+    "input": "input",
+    "outputs": "output",
+    "batch_size": "batch-size",
+    "quantize": "quantize",
+}
+
+
+def column_from(arguments: Namespace) -> str:
+    if arguments.column is None and not arguments.decode and arguments.command == "apply":
+        raise TensorError("--column is required. Name the column to transform.")
+    return "image" if arguments.column is None else str(arguments.column)
+
+
+def pipeline_from(arguments: Namespace) -> Pipeline | None:
+    given = {
+        name for name, value in vars(arguments).items() if value is not None and value is not False
+    }
+    pipeline = Pipeline().decode() if arguments.decode else Pipeline()
+    if "pipeline" in given:
+        for name in given.intersection(_IN_PLACE_OF_A_PIPELINE):
+            raise TensorError(
+                f"--pipeline and --{name.replace('_', '-')} both give the steps. Use one."
+            )
+        with arguments.pipeline.open("rb") as file, prefixed(printable(arguments.pipeline)):
+            pipeline = pipeline.then(Pipeline.from_json(file.read(MAX_PIPELINE_BYTES + 1)))
+    if given & {"retype", "dims", "channels"}:
+        shape = None if arguments.retype is None else parse_shape(arguments.retype)
+        dims, channels = (
+            None if text is None else _names(text) for text in (arguments.dims, arguments.channels)
+        )
+        pipeline = pipeline.retype(shape, dims=dims, channels=channels)
+    if "resize" in given:
+        pipeline = pipeline.then(_resizing(arguments.resize))
+    if "preprocess" in given:
+        pipeline = pipeline.then(huggingface(arguments.preprocess))
+    if "reorder_channels" in given:
+        pipeline = pipeline.reorder_channels(parse_order(arguments.reorder_channels))
+    if "permute" in given:
+        pipeline = pipeline.permute(parse_order(arguments.permute))
+    if "model" in given:
+        outputs = arguments.outputs or [None]
+        pipeline = pipeline.predict(
+            arguments.model,
+            input=arguments.input,
+            output=outputs if len(outputs) > 1 else outputs[0],
+            batch_size=arguments.batch_size,
+            quantize=arguments.quantize,
+        )
+    elif stray := sorted(given & _FOR_A_MODEL.keys()):
+        raise TensorError(f"--{_FOR_A_MODEL[stray[0]]} is for a model. Give --model FILE too.")
+    if arguments.canonical or arguments.packed:
+        pipeline = pipeline.to_packed() if arguments.packed else pipeline.to_canonical()
+    return None if pipeline == Pipeline() and "pipeline" not in given else pipeline
+
+
+def _resizing(text: str) -> Pipeline:
+    match parse_shape(text, "--resize"):
+        case [int(shortest)]:
+            return Pipeline().resize(shortest=shortest)
+        case [int(height), int(width)]:
+            return Pipeline().resize(H=height, W=width)
+    raise TensorError(f"--resize takes HxW, as in 224x224, or the shorter side, not {shown(text)}.")
+
+
+def parse_shape(text: str, flag: str = "--retype") -> list[int | None]:
+    """Read 28x28, or the same as Python prints it. An open size is ? or None."""
+    parts = re.split("[xX,\N{MULTIPLICATION SIGN}]", text.strip("()[] ").removesuffix(","))
+    sizes = [part.strip() for part in parts]
+    if not all(size in ("?", "None") or _INTEGER.fullmatch(size) for size in sizes):
+        raise TensorError(f"{flag} takes sizes joined by x, as in 28x28, not {shown(text)}.")
+    return [int(size) if _INTEGER.fullmatch(size) else None for size in sizes]
+
+
+def parse_order(text: str) -> str | list[str] | list[int]:
+    items = [item.strip() for item in text.split(",")]
+    return [int(item) for item in items] if all(map(_INTEGER.fullmatch, items)) else _names(text)
+
+
+def _names(text: str) -> str | list[str]:
+    return [name.strip() for name in text.split(",")] if "," in text else text.strip()

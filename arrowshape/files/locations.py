@@ -1,0 +1,161 @@
+"""Where a file or a folder is: on this machine, or on any `pyarrow.fs` file system."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+
+from arrowshape.errors import TensorError, printable, shown
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+_URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+
+
+@dataclass(frozen=True)
+class Location:
+    path: str
+    filesystem: Any = field(default=None, compare=False)
+    """`None` on this machine."""
+    scheme: str = field(default="", compare=False)
+
+    @property
+    def is_local(self) -> bool:
+        return self.filesystem is None
+
+    @property
+    def name(self) -> str:
+        return Path(self.path).name
+
+    @property
+    def suffix(self) -> str:
+        return Path(self.path).suffix.lower()
+
+    @property
+    def parent(self) -> Location:
+        return replace(
+            self,
+            path=str(Path(self.path).parent) if self.is_local else posixpath.dirname(self.path),
+        )
+
+    def __truediv__(self, relative: str) -> Location:
+        return replace(
+            self,
+            path=str(Path(self.path, relative))
+            if self.is_local
+            else posixpath.join(self.path, relative),
+        )
+
+    def __str__(self) -> str:
+        """Without a URI's credentials and options."""
+        return printable(self.scheme + self.path)
+
+    def absolute(self) -> Location:
+        return replace(self, path=str(Path(self.path).absolute())) if self.is_local else self
+
+    def is_dir(self) -> bool:
+        return Path(self.path).is_dir() if self.is_local else self._info().type.name == "Directory"
+
+    def is_file(self) -> bool:
+        return Path(self.path).is_file() if self.is_local else bool(self._info().is_file)
+
+    def exists(self) -> bool:
+        return os.path.lexists(self.path) if self.is_local else self._info().type.name != "NotFound"
+
+    def stamp(self) -> tuple[int, ...]:
+        """Give the size, the time of modification, and what else would show a change."""
+        if not self.is_local:
+            info = self._info()
+            return info.size or 0, info.mtime_ns or 0
+        status = Path(self.path).stat()
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+    def check_unchanged(self, stamp: tuple[int, ...]) -> None:
+        if not self.is_file() or self.stamp() != stamp:
+            raise TensorError(
+                "It changed while it was being read. Run the job again once it is still."
+            )
+
+    def open(self) -> pa.NativeFile:
+        if self.is_local:
+            return pa.OSFile(os.fsencode(self.path))
+        return self.filesystem.open_input_file(self.path)
+
+    def read(self) -> bytes:
+        if self.is_local:
+            return Path(self.path).read_bytes()
+        with self.filesystem.open_input_stream(self.path, compression=None) as file:
+            return bytes(file.read())
+
+    def walk(self, *, recursive: bool = True) -> list[str]:
+        """List the files in a folder, by their paths within it, in order."""
+        if self.is_local:
+            return sorted(_walk(Path(self.path), "", frozenset(), recursive))
+        from pyarrow.fs import FileSelector
+
+        found = self.filesystem.get_file_info(FileSelector(self.path, recursive=recursive))
+        return sorted(
+            posixpath.relpath(each.path, self.path or ".") for each in found if each.is_file
+        )
+
+    def _info(self) -> Any:
+        return self.filesystem.get_file_info(self.path)
+
+
+def located(value: PathLike, what: str, filesystem: Any = None) -> Location:
+    text = os.fspath(value) if isinstance(value, str | os.PathLike) else None
+    if not isinstance(text, str) or "\0" in text:
+        raise TensorError(f"{what} must be a path or a URI, not {shown(value)}.")
+    scheme = found[0] if (found := _URI.match(text)) else ""
+    if filesystem is None and not scheme:
+        return Location(str(Path(text).expanduser()))
+    from pyarrow import fs
+
+    if filesystem is None:
+        try:
+            filesystem, text = fs.FileSystem.from_uri(text)
+        except (pa.ArrowException, ValueError) as error:
+            # pyarrow's message repeats the URI, with any password in it.
+            raise TensorError(
+                f"{what} is a {scheme} URI that pyarrow.fs cannot open ({type(error).__name__}). "
+                "Check its spelling, or pass filesystem=..."
+            ) from None
+    elif not isinstance(filesystem, fs.FileSystem):
+        raise TensorError(
+            f"filesystem must be a pyarrow.fs.FileSystem, not a {type(filesystem).__name__}. Wrap "
+            "one of fsspec's as PyFileSystem(FSSpecHandler(it))."
+        )
+    text = text.removeprefix(scheme)
+    while isinstance(filesystem, fs.SubTreeFileSystem):  # So that local links are seen as such.
+        text, filesystem = posixpath.join(filesystem.base_path, text), filesystem.base_fs
+    if isinstance(filesystem, fs.LocalFileSystem):
+        return Location(str(Path(text)))
+    return Location(text.rstrip("/"), filesystem, scheme)
+
+
+def is_hidden(relative: str) -> bool:
+    return any(part.startswith(".") for part in Path(relative).parts)
+
+
+def _walk(folder: Path, prefix: str, above: frozenset[Path], recursive: bool) -> Iterator[str]:
+    try:
+        real, entries = folder.resolve(), list(os.scandir(folder))
+    except OSError as error:
+        raise TensorError(
+            f"The folder {printable(folder)} cannot be read ({error.strerror}), so its files would "
+            "be missed. Mend its permissions, or move it away."
+        ) from error
+    if real in above:  # A link back up holds nothing new.
+        return
+    for entry in entries:
+        if not entry.is_dir():
+            yield prefix + entry.name
+        elif recursive and not entry.name.startswith("."):
+            yield from _walk(folder / entry.name, f"{prefix}{entry.name}/", above | {real}, True)

@@ -1,0 +1,95 @@
+"""Open data files by what they hold, and read them in batches that are sized in bytes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import PurePosixPath
+
+import pyarrow as pa
+
+from arrowshape.errors import TensorError, prefixed
+from arrowshape.files.locations import Location, is_hidden
+from arrowshape.files.sources.base import SUFFIXES, Source, reading
+from arrowshape.files.sources.images import ImageFolder, image_files
+from arrowshape.files.sources.ipc import Ipc, starts_as_stream
+from arrowshape.files.sources.numpy import Npy, Npz
+from arrowshape.files.sources.parquet import Parquet
+
+_MARKER = re.compile(r"_(SUCCESS|started_\w+|committed_\w+|temporary)|.*_\$folder\$")
+_UNSUPPORTED = {b"FEA1": "in Feather's first version", b"PARE": "an encrypted Parquet file"}
+
+
+@contextmanager
+def open_source(location: Location, columns: Sequence[str] = ()) -> Iterator[Source]:
+    """Open a file, or a folder of images. Errors within name it.
+
+    `columns` are those that will be used. The first names the array of a `.npy` file.
+    """
+    with prefixed(str(location)):
+        if location.is_dir():
+            yield ImageFolder(image_files(location))
+            return
+        if not location.is_file():
+            problem = "It is not a regular file" if location.exists() else "There is no such file"
+            raise TensorError(f"{problem}. Check the path.")
+        with location.open() as file:
+            with reading():
+                source = _recognise(location, file, columns)
+            yield source
+
+
+def folder_contents(folder: Location) -> tuple[list[str], list[str]]:
+    """List the data files at any depth, and the other files that are neither hidden nor markers."""
+    data: list[str] = []
+    others: list[str] = []
+    for name in folder.walk():
+        parts = PurePosixPath(name).parts
+        if is_hidden(name) or any(map(_MARKER.fullmatch, parts)):
+            continue
+        is_aside = any(part.startswith("_") and "=" not in part for part in parts)
+        (data if not is_aside and _is_data(folder / name) else others).append(name)
+    return data, others
+
+
+def sources_in(location: Location) -> list[Location]:
+    """Give a folder's data files. A file, or a folder of images, stands for itself."""
+    if not location.is_dir():
+        return [location]
+    data, others = folder_contents(location)
+    if not data and not any(map(ImageFolder.takes, others)):
+        raise TensorError(
+            f"{location} holds no image, and no file that ends in {', '.join(SUFFIXES)}. Check the "
+            "path."
+        )
+    return [location / name for name in data] or [location]
+
+
+def _is_data(location: Location) -> bool:
+    if location.suffix in SUFFIXES:
+        return True
+    if ImageFolder.takes(location.name) or not location.is_file():
+        return False
+    with location.open() as file:  # Hive and Trino write shards without a suffix.
+        return bool(file.read(6).startswith((b"PAR1", b"ARROW1")))
+
+
+def _recognise(location: Location, file: pa.NativeFile, columns: Sequence[str]) -> Source:
+    magic = file.read(6)
+    file.seek(0)
+    if magic.startswith(b"PAR1"):
+        return Parquet(file)
+    if magic == b"ARROW1":
+        return Ipc(location, file, "ipc file")
+    if magic == b"\x93NUMPY":
+        return Npy(location, file, columns[0] if columns else "tensor")
+    if magic.startswith(b"PK"):
+        return Npz(file, columns)
+    if kind := _UNSUPPORTED.get(magic[:4]):
+        raise TensorError(f"It is {kind}, which is not supported. Save it as Parquet or Arrow IPC.")
+    if starts_as_stream(file):
+        return Ipc(location, file, "ipc stream")
+    raise TensorError(
+        "It is not a Parquet, Arrow IPC, .npy or .npz file. Convert it to one of those."
+    )

@@ -1,0 +1,1 @@
+"""Image files to and from NumPy pixels. Pillow is imported on use."""

@@ -1,0 +1,67 @@
+"""Ordinary JPEGs, decoded without the GIL into a reused buffer. Pillow judges all the rest."""
+
+from __future__ import annotations
+
+import threading
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arrowshape.limits import MAX_PIXELS
+
+_KEPT_BYTES = 1 << 27
+_START, _SCAN, _APP1 = b"\xff\xd8", 0xDA, 0xE1
+_FRAMES = (0xC0, 0xC1, 0xC2)
+"""Baseline, extended and progressive, all with Huffman codes."""
+_TABLES_AND_NOTES = frozenset({0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)})
+
+_buffers = threading.local()
+
+
+def decoded(data: memoryview, channels: str) -> tuple[NDArray[np.uint8] | None, bool]:
+    """Give the pixels if they are sure to be Pillow's, and whether an orientation may be stored."""
+    decode = _decoder()
+    header = _header(data) if decode and data[:2] == _START else None
+    if header is None:
+        return None, True
+    pixels, components, may_be_turned = header
+    # libjpeg's grey is the stored luminance, and Pillow's is computed from RGB.
+    if not 0 < pixels <= MAX_PIXELS or components not in ((1,) if channels == "L" else (1, 3)):
+        return None, True
+    buffer = getattr(_buffers, "last", b"")
+    if len(buffer) < pixels * len(channels):
+        buffer = np.empty(pixels * len(channels), np.uint8)
+        if len(buffer) <= _KEPT_BYTES:
+            _buffers.last = buffer  # Fresh pages would double the time of a large photo.
+    try:
+        return decode(data, "GRAY" if channels == "L" else channels, buffer=buffer), may_be_turned
+    except ValueError:  # Also for any warning, such as of a cut file.
+        return None, True
+
+
+@cache
+def _decoder() -> Any:
+    try:
+        import simplejpeg
+    except ImportError:  # It has no wheel for every platform.
+        return None
+    return simplejpeg.decode_jpeg
+
+
+def _header(data: memoryview) -> tuple[int, int, bool] | None:
+    """Give the count of pixels and of components, and whether there is EXIF or XMP."""
+    at, frame, has_notes = 2, None, False
+    while at + 10 <= len(data) and data[at] == 0xFF:
+        marker = data[at + 1]
+        if marker == _SCAN:
+            return frame and (*frame, has_notes)
+        if marker in _FRAMES and frame is None and data[at + 4] == 8:
+            height, width = data[at + 5] << 8 | data[at + 6], data[at + 7] << 8 | data[at + 8]
+            frame = height * width, data[at + 9]
+        elif marker not in _TABLES_AND_NOTES:
+            break
+        has_notes |= marker == _APP1
+        at += 2 + (data[at + 2] << 8 | data[at + 3])
+    return None

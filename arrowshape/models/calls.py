@@ -1,0 +1,110 @@
+"""One call of a model, with the rows first on both sides."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arrowshape.errors import TensorError, shown
+from arrowshape.models.inputs import Feed
+from arrowshape.models.ports import Model, Port
+from arrowshape.models.samples import zeros
+from arrowshape.types.shapes import Shape, fits, shape_text
+
+
+@dataclass(frozen=True)
+class Result:
+    """How rows come out of a port."""
+
+    port: Port
+    axis: int | None
+    """`None` if all that comes out is one row's."""
+    row_shape: Shape
+
+    def split(self, values: Any, rows: int) -> NDArray[Any]:
+        """Put the rows first, and hold the model to the shape and type that were planned."""
+        array, shape = np.asarray(values), self.row_shape
+        if self.axis is not None and array.ndim == len(shape) + 1:
+            array = np.moveaxis(array, self.axis, 0) if self.axis else array
+        elif rows == 1:
+            # A model that squeezes its output drops the batch too, when that is one row.
+            squeezed = None not in shape and array.squeeze().shape == tuple(
+                each for each in shape if each > 1
+            )
+            array = array.reshape(1, *shape) if squeezed else array[None]
+        if array.shape != (rows, *shape) and not fits(array.shape, (rows, *shape)):
+            raise TensorError(
+                f"The output {shown(self.port.name)} has the shape {np.shape(values)} for {rows} "
+                f"rows, where {shape_text(shape) or 'one value'} for each was planned. Choose an "
+                "output whose shape does not depend on the values."
+            )
+        return array if array.dtype == self.port.dtype != object else self._converted(array)
+
+    def _converted(self, array: NDArray[Any]) -> NDArray[Any]:
+        dtype = self.port.dtype
+        if dtype.kind == "O":
+            texts = [
+                each.decode() if isinstance(each, bytes) else each
+                for each in array.ravel().tolist()
+            ]
+            return np.array(texts, object).reshape(array.shape)
+        if not np.can_cast(array.dtype, dtype):
+            raise TensorError(
+                f"The output {shown(self.port.name)} holds {array.dtype}, where {dtype} was found "
+                "on zeros. Make the model give one type."
+            )
+        return array.astype(dtype)
+
+
+class Call:
+    def __init__(self, model: Model, feeds: Sequence[Feed], outputs: Sequence[Port]) -> None:
+        self.model, self.feeds, self.outputs = model, feeds, outputs
+        fed = {feed.port.name for feed in feeds}
+        self._idle = [
+            port for port in model.inputs if port.name not in fed and not port.is_optional
+        ]
+        """Inputs that the runtime insists on, though the outputs do not depend on them."""
+        sizes = {feed.fixed_rows for feed in feeds} - {None}
+        if len(sizes) > 1:
+            listed = ", ".join(f"{feed.port} takes {feed.fixed_rows or 'any'}" for feed in feeds)
+            raise TensorError(
+                f"The inputs disagree on the rows in a call: {listed}. Check each field's shape."
+            )
+        self.fixed_rows = sizes.pop() if sizes else None
+
+    def raw(self, arrays: Sequence[NDArray[Any]]) -> Sequence[Any]:
+        """Feed rows-first arrays, and give the outputs as the model does."""
+        rows, feeds = len(arrays[0]), {}
+        for feed, array in zip(self.feeds, arrays, strict=True):
+            axis = feed.reading.axis
+            if not feed.row_shape:
+                array = array.reshape(rows)
+            if axis != 0:
+                array = (
+                    array[0, ...]
+                    if axis is None
+                    else np.ascontiguousarray(np.moveaxis(array, 0, axis))
+                )
+            feeds[feed.port.name] = array
+        for port in self._idle:
+            feeds[port.name] = zeros(port, rows)
+        try:
+            return self.model.run(feeds, self.outputs)
+        except Exception as error:  # Each runtime has exceptions of its own.
+            shapes = ", ".join(str(feeds[feed.port.name].shape) for feed in self.feeds)
+            names = shown([feed.port.name or "its input" for feed in self.feeds])
+            raise TensorError(f"The model failed on {names} of shape {shapes}: {error}") from error
+
+    def __call__(
+        self, arrays: Sequence[NDArray[Any]], results: Sequence[Result]
+    ) -> list[NDArray[Any]]:
+        count = len(arrays[0])
+        rows = self.fixed_rows or count
+        if count < rows:  # Copies of a real row stay within every range that the model expects.
+            arrays = [array[np.minimum(np.arange(rows), count - 1)] for array in arrays]
+        pairs = zip(results, self.raw(arrays), strict=True)
+        return [result.split(values, rows)[:count] for result, values in pairs]

@@ -1,0 +1,39 @@
+"""What every op provides."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+from arrowshape import batching
+
+Out: TypeAlias = NDArray[Any] | None
+
+
+class Op:
+    """Batch in, batch out. Ops are shared among threads, so they keep no state of a run."""
+
+    block_bytes = batching.CACHE_BYTES
+    row_bytes = 0
+    """An estimate of its rows' size, where their type does not tell."""
+    most_rows = 1 << 30
+    row_multiple = 1
+    """Blocks hold a multiple of this many rows."""
+    has_own_threads = False
+    takes_side = False
+    """Whether it is given `Fields` of the batch and of the plan's next second column."""
+
+    @property
+    def passes(self) -> int:
+        return 1
+
+    def __str__(self) -> str:
+        return type(self).__name__.lower()
+
+    def expect(self, rows: int) -> None:
+        """Hear how many rows are about to come, in all."""
+
+    def run(self, batch: Any, out: Out = None) -> Any:
+        """Take a batch without null rows. The result's values may be written into `out`."""
+        raise NotImplementedError

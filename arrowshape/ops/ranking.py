@@ -1,0 +1,74 @@
+"""`top_k`: the largest values of each row, as a list of structs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from arrowshape.buffers import flat, groups
+from arrowshape.buffers.groups import Stack
+from arrowshape.buffers.rows import Rows
+from arrowshape.errors import RowError
+from arrowshape.ops.actions import Array
+from arrowshape.ops.base import Op, Out
+from arrowshape.storage.base import ColumnType
+
+_FEW = 12
+"""Up to this many, a pass of `argmax` for each beats a partition."""
+
+
+class Ranking(Op):
+    def __init__(self, source: ColumnType, k: int, labels: pa.Array | None) -> None:
+        self._shape, self._k, self._labels = source.shape, k, labels
+        self._dtype = flat.NUMPY_TYPES[source.value_type]
+        label = {} if labels is None else {"label": labels.type}
+        self.entry = pa.struct({"index": pa.int64(), **label, "score": source.value_type})
+
+    def run(self, batch: Any, out: Out = None) -> Rows:
+        valid, found, scored = np.ones(len(batch), bool), [], []
+        for rows, ((values, marks),) in groups.by_shape([batch], [self._shape]):
+            if self._labels is not None and values.shape[1] > len(self._labels):
+                problem = f"has {values.shape[1]} values, but there are {len(self._labels)} labels."
+                raise RowError(f"{problem} Give a label for each.", int(rows[0]))
+            best = _largest(values, min(self._k, values.shape[1]))
+            found.append((rows, Stack(best)))
+            scored.append((rows, Stack(np.take_along_axis(values, best, 1))))
+            if marks is not None:
+                valid[rows] = marks.all(1)
+        indices = groups.gathered(len(batch), found, (None,), np.dtype(np.int64))
+        scores = groups.gathered(len(batch), scored, (None,), self._dtype)
+        labels = [] if self._labels is None else [self._labels.take(indices.values)]
+        entries = pa.StructArray.from_arrays(
+            [indices.values, *labels, scores.values], fields=list(self.entry)
+        )
+        lists = flat.large_lists(entries, indices.offsets, None)
+        return Rows(lists, 1, None if valid.all() else flat.pack(valid))
+
+
+def _largest(values: Array, k: int) -> Array:
+    """Give each row's `k` best positions: NaN first, as for `argmax`, and ties by position."""
+    if k in (0, values.shape[1]) or values.dtype.kind == "b":
+        return _sorted(values)[:, :k]
+    every = np.arange(len(values))
+    if k <= _FEW:
+        lowest = -np.inf if values.dtype.kind == "f" else np.iinfo(values.dtype).min
+        rest, best = values.copy(), np.empty((len(values), k), np.int64)
+        for place in range(k):
+            best[:, place] = found = rest.argmax(1)
+            doubtful = rest[every, found] == lowest  # It may be one that was already taken.
+            rest[every, found] = lowest
+    else:
+        best = np.sort(np.argpartition(values, -k, axis=1)[:, -k:], axis=1)
+        best = np.take_along_axis(best, _sorted(np.take_along_axis(values, best, 1)), 1)
+        # A partition breaks a tie for the last place as it likes.
+        doubtful = np.count_nonzero(~(values < values[every, best[:, -1], None]), axis=1) != k
+    if doubtful.any():
+        best[doubtful] = _sorted(values[doubtful])[:, :k]
+    return best
+
+
+def _sorted(values: Array) -> Array:
+    backwards: Array = np.argsort(values[:, ::-1], axis=1, kind="stable")
+    return np.asarray(values.shape[1] - 1 - backwards[:, ::-1])

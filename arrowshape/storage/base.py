@@ -1,0 +1,162 @@
+"""`ColumnType`, which describes both ends of a plan, and what every `Storage` provides."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+import polars as pl
+import pyarrow as pa
+
+from arrowshape.errors import TensorError
+from arrowshape.types import value_types
+from arrowshape.types.shapes import Shape, fixed_count, shape_text
+from arrowshape.types.spec import TensorSpec
+
+DECODE_FIRST = "If these are image files, such as JPEG or PNG, start with decode()."
+
+
+@dataclass(frozen=True)
+class Storage:
+    """A layout. One that plans may write also has `arrow`, `polars` and `write`."""
+
+    name: ClassVar[str]
+    label: ClassVar[str] = "tensor"
+    """What `explain` calls it."""
+    hides_shape: ClassVar[bool] = False
+    """Whether what is written this way must be given its shape again."""
+
+    def read(self, array: pa.Array, column: ColumnType) -> Any:
+        """Give a chunk as a batch, checking whatever its type does not promise."""
+        raise NotImplementedError
+
+    def write(self, batch: Any, column: ColumnType) -> pa.Array:
+        """Give the array that lies under the column's type, or is of it."""
+        raise NotImplementedError
+
+    def arrow(self, column: ColumnType) -> pa.DataType:
+        raise NotImplementedError
+
+    def polars(self, column: ColumnType) -> pl.DataType:
+        return value_types.arrow_to_polars(column.arrow)
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether it is one fixed-size list, which Polars can relabel by itself."""
+        return False
+
+    def keeps(self, spec: TensorSpec) -> bool:
+        """Tell whether a column that is stored this way stays so when it becomes `spec`."""
+        return False
+
+    def check(self, spec: TensorSpec, column: ColumnType) -> None:
+        """Refuse a declared spec that rows stored this way cannot have."""
+
+    def missing_shape(self, column: ColumnType) -> str:
+        return (
+            f"The column ({column.name} of {value_types.short_name(column.value_type)}) has no "
+            "shape in its type. Start with retype(shape), giving every size, without -1, or None "
+            "for one that varies."
+        )
+
+    def describe(self, column: ColumnType) -> str:
+        if column.stored is None:
+            return f"{self.name} of {value_types.short_name(column.value_type)}"
+        return str(column.stored).replace("tensor", self.label, 1)
+
+
+@dataclass(frozen=True)
+class ColumnType:
+    storage: Storage
+    value_type: pa.DataType
+    stored: TensorSpec | None = None
+    """The rows as they lie in memory; `None` if they have no shape, or none as yet."""
+    permutation: tuple[int, ...] | None = None
+    """The stored axis that each logical axis is; `None` when they agree."""
+    origin: str | None = None
+    """The name of the type that it was read from, where that is not its storage's."""
+
+    @classmethod
+    def of(cls, spec: TensorSpec, storage: Storage) -> ColumnType:
+        return cls(storage, spec.value_type, spec)
+
+    @property
+    def name(self) -> str:
+        return self.origin or self.storage.name
+
+    @property
+    def stored_spec(self) -> TensorSpec:
+        if self.stored is None:
+            raise TensorError(self.storage.missing_shape(self))
+        return self.stored
+
+    @property
+    def spec(self) -> TensorSpec:
+        stored, order = self.stored_spec, self.permutation
+        if order is None:
+            return stored
+        dims = stored.dims and tuple(stored.dims[axis] for axis in order)
+        return replace(stored, shape=tuple(stored.shape[axis] for axis in order), dims=dims)
+
+    @cached_property
+    def shape(self) -> Shape:
+        """The shape of a row in a batch, where a plain value is a row of one."""
+        return (1,) if self.stored is None else self.stored.shape
+
+    @property
+    def is_open(self) -> bool:
+        return None in self.shape
+
+    @property
+    def row_bytes(self) -> int:
+        """Estimate the size of a row, with its open sizes at 1."""
+        return fixed_count(self.shape) * value_types.item_bytes(self.value_type)
+
+    def holding(self, spec: TensorSpec) -> ColumnType:
+        """Declare what the stored rows are."""
+        self.storage.check(spec, self)
+        return replace(self, value_type=spec.value_type, stored=spec)
+
+    def with_shape(self, shape: Shape, value_type: pa.DataType | None = None) -> ColumnType:
+        """Declare the logical shape of a column whose type gives none, or leaves sizes open."""
+        if self.permutation is not None:
+            if len(shape) != len(self.permutation):
+                raise TensorError(
+                    f"The column has {len(self.permutation)} axes, so it is not "
+                    f"{shape_text(shape)}."
+                )
+            shape = tuple(shape[self.permutation.index(axis)] for axis in range(len(shape)))
+        if self.stored is not None:
+            return self.holding(replace(self.stored, shape=shape))
+        return self.holding(TensorSpec(value_type or self.value_type, shape))
+
+    @cached_property
+    def arrow(self) -> pa.DataType:
+        return self.storage.arrow(self)
+
+    @cached_property
+    def polars(self) -> pl.DataType:
+        return self.storage.polars(self)
+
+    def read(self, chunk: pa.Array) -> Any:
+        """Give the rows in their stored order, sharing the values wherever they lie end to end."""
+        array = chunk.storage if isinstance(chunk, pa.ExtensionArray) else chunk
+        return self.storage.read(array, self)
+
+    def write(self, batch: Any) -> pa.Array:
+        array = self.storage.write(batch, self)
+        if isinstance(self.arrow, pa.BaseExtensionType):
+            return pa.ExtensionArray.from_storage(self.arrow, array)
+        return array
+
+    def __str__(self) -> str:
+        return self.storage.describe(self)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """Every call of a pipeline looks its plan up by this."""
+        return hash((self.storage, self.value_type, self.stored, self.permutation))

@@ -1,0 +1,147 @@
+"""A row as one binary value: little-endian and row-major."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from arrowshape.buffers import flat
+from arrowshape.buffers.ragged import Ragged
+from arrowshape.buffers.rows import Rows
+from arrowshape.errors import NULL_MISFITS, TensorError
+from arrowshape.images.formats import looks_encoded
+from arrowshape.storage.base import DECODE_FIRST, ColumnType, Storage
+from arrowshape.storage.lists import check_one_open_size, read_flat_lists
+from arrowshape.types import metadata, value_types
+from arrowshape.types.shapes import fixed_count, shape_text
+from arrowshape.types.spec import TensorDtype, TensorSpec, TensorType
+
+_INLINE_BYTES = 12
+"""A value this short lies in its view, and not in a buffer."""
+
+
+@dataclass(frozen=True)
+class Bytes(Storage):
+    name = "binary"
+    label = "bytes"
+    hides_shape = True
+    width: int | None = None
+    """The length of every row, where the type fixes it."""
+
+    def check(self, spec: TensorSpec, column: ColumnType) -> None:
+        check_one_open_size(spec.shape)
+        needed = metadata.packed_width(spec.value_type, spec.shape)
+        if self.width is not None and (self.width != needed if spec.size else self.width % needed):
+            raise TensorError(f"{spec} needs {needed} bytes, but a row has {self.width}.")
+
+    def missing_shape(self, column: ColumnType) -> str:
+        return (
+            f"The column holds bytes, which have no shape. {DECODE_FIRST} If they are raw values, "
+            "start with retype(spec), or for uint8 with retype(shape), without -1."
+        )
+
+    def describe(self, column: ColumnType) -> str:
+        return "bytes" if column.stored is None else super().describe(column)
+
+    def read(self, array: pa.Array, column: ColumnType) -> Any:
+        if column.stored is None:
+            return Rows.of_plain(array.cast(pa.large_binary()))
+        dtype, count = flat.NUMPY_TYPES[column.value_type], fixed_count(column.shape)
+        data, offsets = _end_to_end(array)
+        lengths, valid, width = np.diff(offsets), flat.valid(array), count * dtype.itemsize
+        misfits = lengths % width != 0 if column.is_open else lengths != width
+        for row in np.flatnonzero(valid & misfits):
+            encoded = looks_encoded(data[offsets[row] :][:16].tobytes())
+            raise TensorError(
+                f"The shape {shape_text(column.shape)} needs a length of "
+                f"{'a multiple of ' * column.is_open}{width} bytes, but row {row} of this batch has "
+                f"{lengths[row]}. "
+                + ("It is an image file: start with decode()." if encoded else NULL_MISFITS)
+            )
+        if (lengths[~valid] % dtype.itemsize).any():
+            return self.read(array.take(np.arange(len(array))), column)  # Drops what nulls hide.
+        values = flat.from_numbers(np.require(data.view(dtype), requirements="A"))
+        lists = flat.large_lists(values, offsets // dtype.itemsize, flat.validity_buffer(array))
+        return read_flat_lists(lists, column.shape)
+
+    def write(self, batch: Rows | Ragged, column: ColumnType) -> pa.Array:
+        assert isinstance(batch, Rows), "open sizes are refused when planned"
+        if column.stored is None:
+            return batch.values_with_row_nulls()
+        width = metadata.packed_width(column.value_type, column.shape)
+        offsets = pa.py_buffer(np.arange(len(batch) + 1, dtype=np.int64) * width)
+        buffers = [batch.validity, offsets, _packed(batch)]
+        return pa.Array.from_buffers(pa.large_binary(), len(batch), buffers)
+
+    def arrow(self, column: ColumnType) -> pa.DataType:
+        return pa.large_binary()
+
+
+@dataclass(frozen=True)
+class Packed(Bytes):
+    name = metadata.PACKED_NAME
+    label = "packed tensor"
+    hides_shape = False
+
+    def keeps(self, spec: TensorSpec) -> bool:
+        return spec.size is not None and metadata.is_packable(spec.value_type)
+
+    def write(self, batch: Rows | Ragged, column: ColumnType) -> pa.Array:
+        assert isinstance(batch, Rows), "open sizes are refused when planned"
+        buffers = [batch.validity, _packed(batch)]
+        return pa.Array.from_buffers(column.arrow.storage_type, len(batch), buffers)
+
+    def arrow(self, column: ColumnType) -> pa.DataType:
+        storage = pa.binary(metadata.packed_width(column.value_type, column.shape))
+        return TensorType._restore(self.name, storage, _metadata(column.spec))
+
+    def polars(self, column: ColumnType) -> pl.DataType:
+        metadata.packed_width(column.value_type, column.shape)
+        text = _metadata(column.spec).decode()
+        return TensorDtype.ext_from_params(self.name, pl.Binary(), text)  # type: ignore[no-any-return]
+
+
+def _metadata(spec: TensorSpec) -> bytes:
+    name = value_types.long_name(spec.value_type)
+    return metadata.dump(spec.shape, spec.dims, spec.channels, value_type=name)
+
+
+def _packed(rows: Rows) -> pa.Buffer:
+    if rows.has_null_elements():
+        raise TensorError(
+            "Bytes cannot hold a null element, but a row has one. Use fill_null(value) first."
+        )
+    return pa.py_buffer(rows.numbers())
+
+
+def _end_to_end(array: pa.Array) -> tuple[Any, Any]:
+    """Give the bytes of all rows, and each row's offset in them. Only views may be copied."""
+    if len(array) == 0:
+        return np.empty(0, np.uint8), np.zeros(1, np.int64)
+    if pa.types.is_fixed_size_binary(array.type):
+        width = array.type.byte_width
+        offsets = np.arange(array.offset, array.offset + len(array) + 1, dtype=np.int64) * width
+        buffer = array.buffers()[1]
+    elif pa.types.is_binary_view(array.type) and (found := _adjoining_views(array)):
+        buffer, offsets = found
+    else:
+        large = array.cast(pa.large_binary())
+        _, positions, buffer = large.buffers()
+        offsets = np.frombuffer(positions, np.int64, len(large) + 1, 8 * large.offset)
+    return np.frombuffer(buffer or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]
+
+
+def _adjoining_views(array: pa.Array) -> tuple[pa.Buffer, Any] | None:
+    """Polars keeps the rows that it was given in one piece, and they can be read in place."""
+    _, views, *buffers = array.buffers()
+    table = np.frombuffer(views, np.int32, 4 * len(array), 16 * array.offset).reshape(-1, 4)
+    lengths, _, which, starts = table.T
+    offsets = flat.offsets_of(lengths.astype(np.int64)) + int(starts[0])
+    inline = lengths.min() <= _INLINE_BYTES
+    if array.null_count or inline or np.ptp(which) or (starts != offsets[:-1]).any():
+        return None
+    return buffers[which[0]], offsets

@@ -1,0 +1,78 @@
+"""Layouts of other tools' own: Spark ML's vectors and Lance's bfloat16."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from arrowshape.buffers import flat
+from arrowshape.buffers.rows import Rows
+from arrowshape.errors import NULL_MISFITS, TensorError
+from arrowshape.storage.base import ColumnType, Storage
+from arrowshape.storage.binary import Bytes
+from arrowshape.storage.lists import read_flat_lists
+from arrowshape.storage.variable import children
+from arrowshape.types.shapes import shape_text
+from arrowshape.types.spec import TensorSpec
+
+_SPARSE, _DENSE = 0, 1
+_HALVES = ColumnType.of(TensorSpec("uint16", 1), Bytes())
+
+
+@dataclass(frozen=True)
+class SparkVectors(Storage):
+    name = "Spark ML vector"
+
+    def check(self, spec: TensorSpec, column: ColumnType) -> None:
+        if spec.size is None:
+            raise TensorError("Spark ML vectors are all of one size. Give every size.")
+
+    def read(self, array: pa.Array, column: ColumnType) -> Rows:
+        found, size = children(array), column.stored_spec.size
+        valid, kinds = flat.valid(array), flat.integers(found["type"])
+        sparse = valid & (kinds == _SPARSE)
+        if (valid & ~sparse & (kinds != _DENSE)).any():
+            raise TensorError("A Spark ML vector has the type 0 or 1, but one here has neither.")
+        lengths = flat.lengths(found["values"])
+        sizes = np.where(sparse, flat.integers(found["size"]), lengths)
+        for row in np.flatnonzero(valid & (sizes != size)):
+            raise TensorError(
+                f"The shape {shape_text(column.shape)} needs {size} values, but row {row} of this "
+                f"batch is a vector of {sizes[row]}. {NULL_MISFITS}"
+            )
+        if not sparse.any():
+            return read_flat_lists(found["values"], column.shape)  # type: ignore[no-any-return]
+
+        values = found["values"].flatten()
+        rows = np.repeat(np.arange(len(array)), lengths)
+        positions = np.arange(len(values)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+        indices = found["indices"].filter(flat.from_numbers(sparse))
+        paired = np.array_equal(flat.lengths(indices), lengths[sparse])
+        if paired:
+            positions[sparse[rows]] = flat.integers(indices.flatten())
+        slots = rows * size + positions
+        in_range = ((positions >= 0) & (positions < size)).all()
+        numeric = values.type in flat.NUMPY_TYPES and values.null_count == 0
+        if not (paired and in_range and numeric and (np.diff(slots) > 0).all()):
+            raise TensorError(
+                f"A sparse Spark ML vector needs a number for each index, and indices that rise "
+                f"from 0 to below {size}, but one here does not. Rebuild it with Vectors.sparse."
+            )
+        dense = np.zeros(len(array) * size, flat.NUMPY_TYPES[values.type])
+        dense[slots] = flat.numbers(values)
+        return Rows(dense, size, flat.validity_buffer(array))
+
+
+@dataclass(frozen=True)
+class BFloat16(Storage):
+    """Read as float32, of which a bfloat16 is the upper half."""
+
+    name = "lance.bfloat16"
+
+    def read(self, array: pa.Array, column: ColumnType) -> Rows:
+        rows = Rows.of(array)
+        halves = _HALVES.read(rows.values)
+        singles = (halves.numbers().astype(np.uint32) << 16).view(np.float32)
+        return Rows(flat.from_numbers(singles, halves.validity), rows.size, rows.validity)

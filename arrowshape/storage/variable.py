@@ -1,0 +1,125 @@
+"""Rows that each store their shape: ours, Arrow's, Ray's and Daft's, and lists of tensors."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from arrowshape.buffers import flat
+from arrowshape.buffers.ragged import Ragged
+from arrowshape.buffers.rows import Rows
+from arrowshape.errors import NULL_MISFITS, RowError, shown
+from arrowshape.limits import MAX_ELEMENTS
+from arrowshape.storage.base import ColumnType, Storage
+from arrowshape.storage.fixed import Flat, without_views
+from arrowshape.types import metadata
+from arrowshape.types.shapes import Shape, shape_text
+from arrowshape.types.spec import TensorSpec
+
+
+@dataclass(frozen=True)
+class Variable(Storage):
+    name = metadata.VARIABLE_NAME
+
+    def read(self, array: pa.Array, column: ColumnType) -> Any:
+        found, shape = children(array), column.stored_spec.shape
+        data, valid = found["data"], flat.valid(found["data"])
+        shapes = self.shapes(found, valid, shape)
+        # In floats, since damaged sizes could overflow to the right count.
+        whole = shapes.prod(axis=1, dtype=np.float64) == flat.lengths(data)
+        sound = whole & ((shapes >= 0) & (shapes <= MAX_ELEMENTS)).all(axis=1)
+        for row in np.flatnonzero(valid & ~sound):
+            raise RowError(
+                f"has the shape {tuple(shapes[row].tolist())}, but {flat.lengths(data)[row]} "
+                f"values, so it is damaged. {NULL_MISFITS}",
+                row,
+            )
+        return narrowed(Ragged(without_views(data.flatten()), shapes, valid), shape)
+
+    def shapes(
+        self, found: dict[str, pa.Array], valid: NDArray[np.bool_], shape: Shape
+    ) -> NDArray[np.int64]:
+        """Give each row's sizes, as zeros for a null row."""
+        lists = found["shape"]
+        for row in np.flatnonzero(valid & (flat.lengths(lists) != len(shape))):
+            raise RowError(wrong_shape(lists[row].as_py(), shape), row)
+        shapes = np.zeros((len(valid), len(shape)), np.int64)
+        sizes = lists.filter(flat.from_numbers(valid)).flatten()
+        shapes[valid] = flat.integers(sizes).reshape(-1, len(shape))
+        return shapes
+
+    def write(self, batch: Ragged, column: ColumnType) -> pa.Array:
+        sizes = Rows(batch.shapes.astype(np.int32).ravel(), len(column.shape)).to_lists()
+        data = flat.large_lists(flat.without_offset(batch.values), batch.offsets, None)
+        storage = column.arrow.storage_type
+        return pa.Array.from_buffers(storage, len(batch), [batch.validity], children=[data, sizes])
+
+    def arrow(self, column: ColumnType) -> pa.DataType:
+        return column.spec.to_arrow()
+
+    def polars(self, column: ColumnType) -> pl.DataType:
+        return column.spec.to_polars()
+
+
+@dataclass(frozen=True)
+class DaftImages(Variable):
+    def shapes(
+        self, found: dict[str, pa.Array], valid: NDArray[np.bool_], shape: Shape
+    ) -> NDArray[np.int64]:
+        sizes = [flat.integers(found[name]) for name in ("height", "width", "channel")]
+        return np.stack(sizes, axis=1) * valid[:, None]
+
+
+@dataclass(frozen=True)
+class TensorLists(Storage):
+    """A list of tensors is one tensor with one more axis. A null among them is null elements."""
+
+    name = "list of tensors"
+    item: ColumnType
+    skips_nulls: bool = False
+
+    def read(self, array: pa.Array, column: ColumnType) -> Any:
+        valid, counts, items = (
+            flat.valid(array),
+            flat.lengths(array),
+            self.item.read(array.flatten()),
+        )
+        if self.skips_nulls and items.has_null_rows:
+            counts = np.diff(flat.offsets_of(items.valid())[flat.offsets_of(counts)])
+            items = items.kept(items.valid())
+        shapes = np.column_stack([counts, np.outer(valid, self.item.shape)])
+        values = items.values_with_row_nulls()
+        return narrowed(Ragged(values, shapes.astype(np.int64), valid), column.shape)
+
+
+def stored_like(column: ColumnType | None, spec: TensorSpec) -> ColumnType:
+    """Choose how a result is stored: canonical and packed columns stay so where they can."""
+    if column is not None and column.storage.keeps(spec):
+        return ColumnType.of(spec, type(column.storage)())
+    return ColumnType.of(spec, Variable() if spec.size is None else Flat())
+
+
+def narrowed(rows: Ragged, shape: Shape) -> Any:
+    """Check the sizes that `shape` fixes. If that is all of them, the rows are ordinary."""
+    fixed = [axis for axis, size in enumerate(shape) if size is not None]
+    differs = (rows.shapes[:, fixed] != [shape[axis] for axis in fixed]).any(axis=1)
+    for row in np.flatnonzero(rows.valid() & differs):
+        raise RowError(wrong_shape(rows.shapes[row].tolist(), shape), row)
+    return rows if None in shape else rows.as_rows(int(np.prod(shape)))
+
+
+def wrong_shape(found: Any, wanted: Shape) -> str:
+    return (
+        f"has the shape {shown(found and tuple(found))}, but every row must be "
+        f"{shape_text(wanted)}. Resize, crop or pad the rows. {NULL_MISFITS}"
+    )
+
+
+def children(structs: pa.StructArray) -> dict[str, pa.Array]:
+    """Give each field, null wherever the struct is."""
+    return {field.name: child for field, child in zip(structs.type, structs.flatten(), strict=True)}

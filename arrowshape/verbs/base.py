@@ -1,0 +1,27 @@
+"""What the verbs extend, and the types of their arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic, TypeAlias, TypeVar
+
+import polars as pl
+from numpy.typing import NDArray
+
+from arrowshape.steps.base import Step
+
+Result = TypeVar("Result")
+
+Axis: TypeAlias = int | str
+Axes: TypeAlias = Axis | Sequence[Axis] | None
+Listed: TypeAlias = NDArray[Any] | pl.Series
+"""What is accepted wherever a list is."""
+Sizes: TypeAlias = int | Sequence[int | None] | Listed
+PerChannel: TypeAlias = float | Sequence[float] | Mapping[str, float] | Listed
+
+
+class Extensible(Generic[Result]):
+    __slots__ = ()
+
+    def _extended(self, *steps: Step) -> Result:
+        raise NotImplementedError

@@ -16,6 +16,12 @@ def save(path, nodes, inputs, outputs, **properties):
     return path
 
 
+def parsed(text, **properties):
+    model = onnx.parser.parse_model('<ir_version:9, opset_import:["":18, "ai.onnx.ml":3]>' + text)
+    helper.set_model_props(model, properties)
+    return model
+
+
 def negation(path, shape, roles=None, **properties):
     """Its output shows exactly what it was fed."""
     nodes = [helper.make_node("Neg", ["x"], ["y"])]

@@ -5,12 +5,16 @@ from contextlib import contextmanager
 from pathlib import Path
 
 
-@contextmanager
-def local_ray(cpus=2):
+def require_loopback():
     has_routes = len(Path("/proc/net/route").read_text().splitlines()) > 1
     prepared = (Path.home() / "ray_bootstrap_config.yaml").exists()
     if has_routes or not prepared or os.environ.get("RAY_USAGE_STATS_ENABLED") != "0":
-        raise RuntimeError("Ray is only started without a network. Run this under .ci/loopback.")
+        raise RuntimeError("This is only started without a network. Run it under .ci/loopback.")
+
+
+@contextmanager
+def local_ray(cpus=2):
+    require_loopback()
     import ray
 
     context = ray.init(

@@ -16,9 +16,9 @@ import ray
 
 import arrowshape as ash
 from arrowshape import cpus
-from arrowshape.models.scoring import Request
+from arrowshape.models.loading import ModelSource
 from arrowshape.ray import _assigned_cpus
-from tests.helpers import DATA, as_lists, clean_environment, fixed_lists, pixels
+from tests.helpers import DATA, as_lists, clean_environment, file_of, fixed_lists, photo, pixels
 from tests.integration.graphs import BGR, NCHW, negation
 
 pytestmark = pytest.mark.usefixtures("cluster")
@@ -85,13 +85,44 @@ def test_scoring(dataset, table, tmp_path):
     assert_same(ash.ray.predict(dataset, model, "t"), expected, tmp_path / "out")
 
 
+def test_several_columns_a_function_and_several_outputs(dataset, table, tmp_path):
+    def model(t, id):
+        return {"bright": t.mean((1, 2, 3)) + id, "name": id.astype(str)}
+
+    outputs = ["bright", "name"]
+    expected = ash.predict({name: table[name] for name in ("t", "id")}, model, output=outputs)
+    result = ash.ray.predict(dataset, model, ["t", "id"], output=outputs)
+    assert_same(result, table.append_column("prediction", expected), tmp_path / "out")
+
+
+def test_image_files_are_decoded_and_packed(tmp_path):
+    table = pa.table({"id": range(9), "t": [file_of(photo(20 + at)) for at in range(9)]})
+    for name, pipeline in [
+        ("open", ash.Pipeline().decode()),
+        ("packed", ash.Pipeline().decode().resize(H=8, W=8).to_packed()),
+    ]:
+        result = ash.ray.transform(ray.data.from_arrow(table), pipeline, "t")
+        assert_same(result, pipeline.transform(table, "t"), tmp_path / name)
+
+
+def test_files_are_scored_on_the_cluster(cluster, dataset, table, tmp_path):
+    model = negation(tmp_path / "m.onnx", ["N", 3, 4, 6], NCHW, **BGR)
+    job = backfill(cluster, tmp_path / "in", tmp_path / "out", ["--model", model, "--into", "y"])
+    errors = job.communicate(timeout=300)[1]
+    assert job.returncode == 0, errors
+    assert (
+        pq.read_table(tmp_path / "out")["y"].to_pylist()
+        == ash.predict(table["t"], model).to_pylist()
+    )
+
+
 def test_a_worker_loads_a_model_once_and_keeps_to_its_cpus(tmp_path):
-    request = Request.of(negation(tmp_path / "m.onnx", ["N", 72]), None, None, None)
+    request = ModelSource(negation(tmp_path / "m.onnx", ["N", 72]))
 
     @ray.remote
     def look(request):
         with _assigned_cpus():
-            return os.getpid(), id(request.model.load()), cpus.thread_limit()
+            return os.getpid(), id(request.load()), cpus.thread_limit()
 
     seen = set(ray.get([look.remote(request) for _ in range(12)]))
     assert len(seen) == len({pid for pid, _, _ in seen})

@@ -1,0 +1,93 @@
+"""Files of DuckDB and Spark read the same to them after a backfill."""
+
+import datetime
+import subprocess
+import sys
+
+import duckdb
+import numpy as np
+import pytest
+
+import arrowshape as ash
+from examples.spark_map_in_arrow import local_spark
+from tests.helpers import ROOT, clean_environment
+from tests.integration.local_ray import require_loopback
+
+SQUARE = {"x": ash.Pipeline().retype((2, 2)).flip(0)}
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("value", "is_kept"),
+    [
+        *(
+            (each, True)
+            for each in (
+                "uuid()",
+                "'{}'::json",
+                "'a'::enum('a')",
+                "time '01:02:03'",
+                "1.5::decimal(4, 1)",
+                "now()",
+                "1::utinyint",
+                "map {1: 2}",
+                "timetz '01:02:03+00'",
+                "{'a': [1]}",
+                "1::hugeint",
+            )
+        ),
+        *((each, False) for each in ("interval 3 day", "1::variant")),
+    ],
+)
+def test_duckdbs_types_are_kept_or_refused_by_name(value, is_kept):
+    duckdb.sql(f"copy (select [1, 2, 3, 4] x, {value} other) to 'in.parquet'")
+    if not is_kept:
+        with pytest.raises(ash.TensorError, match="'other'"):
+            ash.transform_file("in.parquet", "out.parquet", SQUARE)
+        return
+    ash.transform_file("in.parquet", "out.parquet", SQUARE)
+    before, after = (
+        duckdb.sql(f"select typeof(other), other::text from '{name}.parquet'").fetchall()
+        for name in ("in", "out")
+    )
+    assert after == before
+
+
+@pytest.mark.parametrize("codec", ["lz4", "snappy"])
+def test_spark_reads_the_output_of_a_file_that_it_wrote(tmp_path, codec):
+    from pyspark.ml.linalg import Vectors
+
+    require_loopback()
+    spark = local_spark()
+    rows = [([1, 2, 3, 4], datetime.datetime(9999, 12, 31), Vectors.dense(1, 2), ("a", b"\1\2"))]
+    frame = spark.createDataFrame(rows, ["x", "until", "vector", "image"])
+    frame.coalesce(1).write.parquet(source := str(tmp_path / "in"), compression=codec)
+    job = {"x": SQUARE["x"].cast("float32"), "image._2": ash.Pipeline().retype(2).flip(0)}
+    ash.transform_file(
+        source,
+        f"{source}.out",
+        job | {"vector": ash.Pipeline().retype(2).to_packed()},
+        into={"vector": "packed"},
+    )
+    (row,) = spark.read.parquet(f"{source}.out").collect()
+    spark.stop()
+    assert (row.x, row.until, row.vector, tuple(row.image)) == (
+        [3, 4, 1, 2],
+        *rows[0][1:3],
+        ("a", [2, 1]),
+    )
+    assert np.frombuffer(row.packed).tolist() == [1, 2]
+
+
+def test_the_spark_example():
+    require_loopback()
+    subprocess.run(
+        [sys.executable, ROOT / "examples" / "spark_map_in_arrow.py"],
+        env=clean_environment(),
+        check=True,
+        timeout=300,
+    )

@@ -1,0 +1,135 @@
+"""Object storage, against an S3 server that the tests start on loopback."""
+
+import itertools
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from moto.server import ThreadedMotoServer
+from PIL import Image
+from pyarrow import fs
+
+import arrowshape as ash
+from arrowshape.cli import main
+from tests.helpers import as_lists, file_of, images, photo, pixels, start_python
+from tests.integration.local_ray import require_loopback
+
+FLIP = {"t": ash.Pipeline().flip(0)}
+FLIPPED = as_lists(pixels()[:, ::-1])
+_buckets = itertools.count()
+
+
+@pytest.fixture(scope="module")
+def endpoint():
+    require_loopback()
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    yield "{}:{}".format(*server.get_host_and_port())
+    server.stop()
+
+
+class Bucket:
+    def __init__(self, endpoint):
+        self.name, self.endpoint = f"bucket-{next(_buckets)}", endpoint
+        keys = {"access_key": "key", "secret_key": "secret", "region": "us-east-1"}
+        self.s3 = fs.S3FileSystem(
+            **keys, endpoint_override=endpoint, scheme="http", allow_bucket_creation=True
+        )
+        self.s3.create_dir(self.name)
+
+    def uri(self, key):
+        return f"s3://key:secret@{self.name}/{key}?scheme=http&region=us-east-1&endpoint_override={self.endpoint}"
+
+    def write(self, key, column):
+        pq.write_table(
+            pa.table({"t": column}), f"{self.name}/{key}", filesystem=self.s3, row_group_size=30
+        )
+
+    def read(self, key):
+        return pq.read_table(f"{self.name}/{key}", filesystem=self.s3)["t"].to_pylist()
+
+    def listing(self, key):
+        found = self.s3.get_file_info(
+            fs.FileSelector(f"{self.name}/{key}", recursive=True, allow_not_found=True)
+        )
+        return sorted(each.base_name for each in found if each.is_file)
+
+
+@pytest.fixture
+def bucket(endpoint):
+    return Bucket(endpoint)
+
+
+def test_uris_and_a_filesystem(bucket, tmp_path, capsys):
+    bucket.write("in/day=1/a.parquet", images())
+    ash.transform_file(f"{bucket.name}/in", f"{bucket.name}/out", FLIP, filesystem=bucket.s3)
+    assert bucket.read("out/day=1/a.parquet") == FLIPPED
+    assert (
+        main(
+            [
+                "apply",
+                bucket.uri("in/day=1/a.parquet"),
+                bucket.uri("b.arrow"),
+                "--column",
+                "t",
+                "--packed",
+            ]
+        )
+        == 0
+    )
+    assert main(["inspect", bucket.uri("b.arrow"), bucket.uri("out")]) == 0
+    assert (
+        main(["show", bucket.uri("b.arrow"), "--column", "t", "-o", str(tmp_path / "a.png")]) == 0
+    )
+    assert main(["apply", bucket.uri("in"), bucket.uri("in/out"), "--column", "t", "--packed"]) == 1
+    printed = "".join(capsys.readouterr())
+    assert ("packed_tensor" in printed, "overlaps" in printed, "secret" in printed) == (
+        True,
+        True,
+        False,
+    )
+    assert Image.open(tmp_path / "a.png").width > 200
+    ash.transform_file(
+        bucket.uri("b.arrow"), tmp_path / "local.parquet", {"t": FLIP["t"].to_list()}
+    )
+    assert pq.read_table(tmp_path / "local.parquet")["t"].to_pylist() == FLIPPED
+
+
+def test_images_are_scanned(bucket):
+    with bucket.s3.open_output_stream(f"{bucket.name}/photos/a.png") as file:
+        file.write(file_of(photo()))
+    assert ash.scan_images(bucket.uri("photos")).collect().rows() == [
+        (f"s3://{bucket.name}/photos/a.png", file_of(photo()))
+    ]
+
+
+def test_an_error_leaves_no_object(bucket):
+    bucket.write("in.parquet", pa.array([bytes(200_000)] * 100 + [b"short"]))
+    with pytest.raises(ash.TensorError, match="needs a length"):
+        ash.transform_file(
+            bucket.uri("in.parquet"),
+            bucket.uri("out/a.arrow"),
+            {"t": ash.Pipeline().retype(200_000)},
+        )
+    assert bucket.listing("out") == []
+
+
+def test_a_killed_folder_job_leaves_whole_objects_and_resumes(bucket, capsys):
+    for name in "ab":
+        bucket.write(f"in/{name}.parquet", images())
+    code = """
+        import os, signal
+        from arrowshape.files.backfill import Backfill
+        first, last = Backfill(*sys.argv[1:], {"t": ash.Pipeline().permute("CHW")}).shards
+        first.run()
+        last.run(lambda rows: os.kill(os.getpid(), signal.SIGKILL))
+    """
+    process = start_python(code, bucket.uri("in"), bucket.uri("out"))
+    process.communicate(timeout=120)
+    assert (process.returncode, bucket.listing("out")) == (-9, ["a.parquet"])
+    assert (
+        main(["apply", bucket.uri("in"), bucket.uri("out"), "--column", "t", "--permute", "CHW"])
+        == 0
+    )
+    assert "Wrote 1 file" in capsys.readouterr().out
+    assert bucket.read("out") == as_lists(pixels().transpose(0, 3, 1, 2)) * 2

@@ -1,0 +1,104 @@
+"""Published preprocessing, against the libraries that publish it. These use the Hugging Face hub."""
+
+import io
+import json
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import timm
+import transformers
+from huggingface_hub import hf_hub_download
+from PIL import Image
+
+import arrowshape as ash
+from tests.helpers import file_of, photo
+
+SIZES = [
+    (375, 500),
+    (500, 333),
+    (224, 224),
+    (97, 640),
+    (1201, 300),
+    (427, 641),
+    (259, 256),
+    (60, 41),
+    (800, 1334),
+]
+FILES = [
+    file_of(photo(*size, name), "JPEG")
+    for size, name in zip(SIZES, ["cat", "coffee"] * 5, strict=False)
+]
+
+
+def assert_matches(source, transform):
+    pipeline = ash.Pipeline.from_json(ash.dialects.huggingface(source).to_json())
+    results = ash.iter_numpy(ash.Pipeline().decode(channels="BGR").then(pipeline)(pa.array(FILES)))
+    for data, ours in zip(FILES, results, strict=True):
+        np.testing.assert_allclose(ours, transform(Image.open(io.BytesIO(data))), 0, 1e-5)
+
+
+def assert_matches_transformers(source):
+    processor = transformers.AutoImageProcessor.from_pretrained(source, backend="pil")
+    assert_matches(source, lambda image: processor(image)["pixel_values"][0])
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "microsoft/resnet-50",
+        "google/vit-base-patch16-224",
+        "facebook/dinov2-small",
+        "facebook/detr-resnet-50",
+        "google/siglip-base-patch16-224",
+    ],
+)
+def test_published_processors(name):
+    assert_matches_transformers(name)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        *(
+            {"image_processor_type": f"{kind}ImageProcessor"}
+            for kind in ("ViT", "ConvNext", "Bit", "CLIP", "Siglip", "Detr")
+        ),
+        {
+            "feature_extractor_type": "CLIPFeatureExtractor",
+            "size": 100,
+            "crop_size": 90,
+            "resample": 1,
+        },
+        {"feature_extractor_type": "DetrFeatureExtractor", "size": 300, "max_size": 411},
+        {
+            "image_processor_type": "ViTImageProcessorFast",
+            "size": {"height": 30, "width": 50},
+            "do_normalize": False,
+            "crop_size": None,
+        },
+        {
+            "image_processor_type": "ConvNextImageProcessor",
+            "size": {"shortest_edge": 99},
+            "crop_pct": 0.9,
+        },
+        {"image_processor_type": "SiglipImageProcessor", "size": 64},
+    ],
+    ids=str,
+)
+def test_defaults_and_spellings(tmp_path, settings):
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(settings))
+    assert_matches_transformers(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{}, {"crop_mode": "squash", "input_size": [3, 100, 75], "interpolation": "bilinear"}],
+)
+def test_timms_own_transform(tmp_path, changes):
+    name = "timm/resnet18.a1_in1k"
+    with open(hf_hub_download(name, "config.json")) as file:  # noqa: PTH123
+        settings = json.load(file)["pretrained_cfg"] | changes
+    (tmp_path / "config.json").write_text(json.dumps({"pretrained_cfg": settings}))
+    transform = timm.data.create_transform(**timm.data.resolve_data_config(pretrained_cfg=settings))
+    assert_matches(tmp_path if changes else name, transform)

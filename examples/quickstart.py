@@ -1,15 +1,15 @@
-"""Real digits and photos through Polars expressions, on a batch that the compiled kernels take."""
+"""Real digits and photos through Polars expressions: layouts first, then files to labels."""
 
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 from PIL import Image
+from samples import DATA, save_jpegs
 
 import arrowshape as ash
-
-DATA = Path(__file__).parent / "data"
 
 
 def run(frame: pl.DataFrame, title: str, expr: pl.Expr) -> pl.DataFrame:
@@ -18,6 +18,31 @@ def run(frame: pl.DataFrame, title: str, expr: pl.Expr) -> pl.DataFrame:
         f"{title} ({len(frame):,} rows)\n  before  {frame.dtypes[0]}\n   after  {result.dtypes[0]}"
     )
     return result
+
+
+def label_photos() -> None:
+    """With no network, the model is a toy that knows two photos by their thumbnails."""
+    thumbnail = (
+        ash.Pipeline().decode().resize(H=8, W=8).normalize(mean=128).flatten().l2_normalize()
+    )
+    known = ash.scan_images(DATA).select("path", ash.col("image").pipe(thumbnail)).collect()
+    names, weights = [Path(path).stem for path in known["path"]], ash.to_numpy(known["image"]).T
+
+    best = (
+        ash.col("image")
+        .pipe(thumbnail)
+        .tensor.predict(lambda batch: 10 * batch @ weights)
+        .tensor.softmax()
+        .tensor.top_k(1, labels=names)
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        table = (
+            ash.scan_images(save_jpegs(Path(scratch))).select("path", best.list.first()).collect()
+        )
+    print("JPEGs of several sizes, labelled in one query by a toy model")
+    for path, found in table.rows():
+        print(f"  {Path(path).name:16} {found['label']:7} {found['score']:.2f}")
+        assert Path(path).name.startswith(found["label"])
 
 
 def main() -> None:
@@ -53,3 +78,4 @@ def main() -> None:
 
 if __name__ == "__main__":
     main()
+    label_photos()

@@ -7,12 +7,11 @@ from huggingface_hub import hf_hub_download
 from onnx import TensorProto, helper, numpy_helper
 from safetensors.numpy import load_file
 
-MEAN = {"R": 0.485, "G": 0.456, "B": 0.406}
-STD = {"R": 0.229, "G": 0.224, "B": 0.225}
+NAME = "timm/resnet18.a1_in1k"
 
 
 def save_resnet18(path: Path) -> Path:
-    weights = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
+    weights = load_file(hf_hub_download(NAME, "model.safetensors"))
     nodes = []
 
     def node(operator: str, *inputs: str, **attributes: object) -> str:

@@ -21,16 +21,20 @@ PIPELINE = (
 RESULT = pa.schema({"id": pa.int64(), "image": pa.list_(pa.float32())})
 
 
-def main() -> None:
+def local_spark() -> SparkSession:
     os.environ.update(
         SPARK_LOCAL_IP="127.0.0.1", SPARK_LOCAL_HOSTNAME="localhost", PYSPARK_PYTHON=sys.executable
     )
-    spark = (
+    return (
         SparkSession.builder.master("local[2]")
         .config("spark.ui.enabled", "false")
         .config("spark.sql.execution.arrow.maxRecordsPerBatch", 32)  # The default is 10,000 rows.
         .getOrCreate()
     )
+
+
+def main() -> None:
+    spark = local_spark()
     pixels = np.arange(5 * 72).reshape(5, 4, 6, 3) % 256
     rows = [(index, row.ravel().tolist()) for index, row in enumerate(pixels)]
     photos = spark.createDataFrame([*rows, (5, None)], "id long, image array<smallint>")

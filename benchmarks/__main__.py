@@ -5,7 +5,17 @@ import importlib
 
 from benchmarks.measure import describe_machine
 
-EVERYDAY = ["peers", "retype", "sweep", "latency", "growth", "predict", "files"]
+EVERYDAY = [
+    "peers",
+    "retype",
+    "sweep",
+    "latency",
+    "growth",
+    "predict",
+    "images",
+    "answers",
+    "files",
+]
 ON_REQUEST = ["huge", "workers"]
 
 if __name__ == "__main__":

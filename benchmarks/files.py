@@ -1,5 +1,6 @@
-"""`transform_file` on 224x224x3 rows, over a copy through the same reader and writer."""
+"""`transform_file` to CHW on 224x224x3 rows, over pyarrow's own copy of the same file."""
 
+import os
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -7,14 +8,13 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 import arrowshape as ash
-from arrowshape.files import sinks
-from arrowshape.files.sources import SUFFIXES, open_source
 from benchmarks.measure import (
     IMAGE,
+    TO_MODEL,
     header,
-    image_frame,
     in_new_process,
     memory_mb,
     race,
@@ -25,15 +25,28 @@ from benchmarks.measure import (
 
 TO_CHW = ash.Pipeline().permute("CHW")
 BLOCK = random_rows("uint8", IMAGE, 3_800_000)
+FORMS = {
+    "packed Parquet": "packed.parquet",
+    "Parquet of lists": "lists.parquet",
+    "Arrow IPC": "lists.arrow",
+}
 
 
 def make(path: Path, nbytes: int) -> None:
-    block = pa.record_batch({"t": image_frame(BLOCK)["t"].to_arrow()})
-    blocks = [block] * (nbytes // BLOCK.nbytes)
+    column = ash.from_numpy(BLOCK, dims="HWC", channels="RGB")
+    is_packed = "packed" in path.name
+    block = pa.record_batch({"t": ash.Pipeline().to_packed()(column) if is_packed else column})
+    count = nbytes // BLOCK.nbytes
     if path.suffix == ".arrow":  # Batches of up to 1.5 GB, the worst case for memory.
-        blocks = [pa.concat_batches(blocks[at : at + 400]) for at in range(0, len(blocks), 400)]
-    with path.open("wb") as file:
-        sinks.write(file, SUFFIXES[path.suffix], block.schema, blocks, {})
+        with pa.ipc.new_file(path, block.schema) as writer:
+            for done in range(0, count, 400):
+                writer.write_batch(pa.concat_batches([block] * min(400, count - done)))
+        return
+    with pq.ParquetWriter(
+        path, block.schema, use_dictionary=not is_packed, write_statistics=False
+    ) as writer:
+        for _ in range(count):
+            writer.write_batch(block)
 
 
 def transform(source: str, target: str) -> float:
@@ -41,58 +54,83 @@ def transform(source: str, target: str) -> float:
     return memory_mb()
 
 
-def copy(source: str, target: str) -> None:
-    with (
-        open_source(Path(source)) as opened,
-        sinks.atomically(Path(target), overwrite=True) as file,
-    ):
-        sinks.write(file, opened.format, opened.schema, opened.batches(), {}, opened.compression)
-
-
-def polars_query(source: str, target: str) -> float:
-    pl.scan_parquet(source).with_columns(pl.col("t").pipe(TO_CHW)).sink_parquet(
-        target, row_group_size=32
+def batches(path: str) -> pa.RecordBatchReader:
+    if path.endswith(".arrow"):
+        file = pa.ipc.open_file(pa.memory_map(path))
+        return pa.RecordBatchReader.from_batches(
+            file.schema, map(file.get_batch, range(file.num_record_batches))
+        )
+    file = pq.ParquetFile(path)
+    groups = map(file.read_row_group, range(file.num_row_groups))
+    return pa.RecordBatchReader.from_batches(
+        file.schema_arrow, (each for group in groups for each in group.to_batches())
     )
-    return memory_mb()
+
+
+def copy(source: str, target: str) -> None:
+    """With the writer's best options for binary, and synced to disk as ours is."""
+    reader = batches(source)
+    with Path(target).open("wb") as file:
+        parquet = partial(
+            pq.ParquetWriter, use_dictionary="packed" not in source, write_statistics=False
+        )
+        with (pa.ipc.new_file if source.endswith(".arrow") else parquet)(
+            file, reader.schema
+        ) as writer:
+            for batch in reader:
+                writer.write_batch(batch)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def check(path: str, rows: int) -> None:
     expected, done = BLOCK.transpose(0, 3, 1, 2), 0
-    with open_source(Path(path)) as opened:
-        for batch in opened.batches():
-            assert np.array_equal(
-                ash.to_numpy(batch["t"]),
-                expected.take(range(done, done + len(batch)), 0, mode="wrap"),
-            )
-            done += len(batch)
+    for batch in batches(path):
+        assert np.array_equal(
+            ash.to_numpy(batch["t"]), expected.take(range(done, done + len(batch)), 0, mode="wrap")
+        )
+        done += len(batch)
     assert done == rows
 
 
-def main(suffixes: tuple[str, ...] = ("parquet", "arrow")) -> None:
-    header("Format", "Input", "Peak memory", "Rate", "Over a copy", "Peak of the Polars query")
-    for suffix in suffixes:
-        for nbytes in (300_000_000, 3_000_000_000):
+def backfills(sizes: dict[str, tuple[int, ...]]) -> None:
+    header("Format", "Input", "Peak memory", "Rate", "Over a copy")
+    for title, name in FORMS.items():
+        for nbytes in sizes[title]:
             with tempfile.TemporaryDirectory() as folder:
-                paths = f"{folder}/in.{suffix}", f"{folder}/out.{suffix}"
+                paths = f"{folder}/in_{name}", f"{folder}/out_{name}"
                 make(Path(paths[0]), nbytes)
-                rows = nbytes // BLOCK.nbytes * len(BLOCK)
                 peak = in_new_process(transform, *paths)
-                check(paths[1], rows)
+                check(paths[1], nbytes // BLOCK.nbytes * len(BLOCK))
                 times = race(
                     {"ours": partial(transform, *paths), "copy": partial(copy, *paths)},
                     rounds=5,
                     patience=20,
                 )
-                by_polars = "-"
-                if suffix == "parquet":
-                    by_polars = f"{in_new_process(polars_query, *paths):.0f} MB"
-                    check(paths[1], rows)
             rate = f"{nbytes / 1e6 / times['ours']:.0f} MB/s"
             row(
-                suffix,
+                title,
                 f"{nbytes // 10**6:,} MB",
                 f"{peak:.0f} MB",
                 rate,
                 ratio(times["ours"] / times["copy"]),
-                by_polars,
             )
+
+
+def scans() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        queries = {}
+        for name in ("packed", "lists"):
+            make(path := Path(folder, f"{name}.parquet"), 300_000_000)
+            queries[name] = pl.scan_parquet(path).select(pl.col("t").pipe(TO_MODEL)).collect
+        assert np.array_equal(*(ash.to_numpy(each()["t"][-50:]) for each in queries.values()))
+        times = race(queries, rounds=5, patience=20)
+    print(
+        f"\n`scan_parquet` to model input is {ratio(times['lists'] / times['packed'])} as fast from packed rows as from lists."
+    )
+
+
+def main() -> None:
+    both = 300_000_000, 3_000_000_000
+    backfills(dict.fromkeys(FORMS, both) | {"Parquet of lists": both[:1]})
+    scans()

@@ -70,13 +70,21 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def race(
-    contenders: dict[str, Callable[[], object]], rounds: int = 15, patience: float = 3
+    contenders: dict[str, Callable[[], object]],
+    rounds: int = 15,
+    patience: float = 3,
+    pause: float = 0,
 ) -> dict[str, float]:
-    """Give median times, interleaved. One that has used up `patience` seconds sits out."""
+    """Give median times, interleaved. One that has used up `patience` seconds sits out.
+
+    A `pause` before each lets threads that spin after their work, as BLAS's do, go to sleep.
+    """
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, work in contenders.items():
             if sum(times[name]) < patience:
+                if pause:
+                    time.sleep(pause)
                 times[name].append(seconds(work))
     return {name: statistics.median(each) for name, each in times.items()}
 

@@ -1,12 +1,15 @@
-"""ResNet-18 through `predict`, over a hand-written onnxruntime loop."""
+"""`predict`, over the same work written by hand around onnxruntime."""
 
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import polars as pl
 
+import arrowshape as ash
 from benchmarks.measure import (
     IMAGE,
     TO_MODEL,
@@ -21,9 +24,36 @@ from benchmarks.measure import (
 from examples.resnet18 import save_resnet18
 
 BATCH = 16
+TWO_LAYERS = """<ir_version: 9, opset_import: ["": 18]> g (float[n, 784] x) => (float[n, 10] y)
+    { a = MatMul(x, first)  b = Relu(a)  y = MatMul(b, second) }"""
 
 
-def main() -> None:
+def serving() -> None:
+    random, pixels = np.random.default_rng(0), random_rows("uint8", (784,), 1)
+    model = onnx.parser.parse_model(TWO_LAYERS)
+    for name, shape in {"first": (784, 128), "second": (128, 10)}.items():
+        model.graph.initializer.append(
+            onnx.numpy_helper.from_array(random.random(shape, "f4"), name)
+        )
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    ours, scale = (
+        partial(ash.Pipeline().normalize(scale=1 / 255).predict(session), pixels),
+        np.float32(1 / 255),
+    )
+
+    def by_hand() -> np.ndarray:
+        return session.run(None, {"x": pixels.astype("float32") * scale})[0]
+
+    assert np.array_equal(ours(), by_hand())
+    times = race({"ours": ours, "by hand": by_hand}, rounds=20_001)
+    row(
+        "One row of 784, two layers",
+        f"{times['by hand'] * 1e6:.0f} µs",
+        ratio(times["ours"] / times["by hand"]),
+    )
+
+
+def resnet() -> None:
     pixels = random_rows("uint8", IMAGE)[:128]
     frame = image_frame(pixels)
     with tempfile.TemporaryDirectory() as folder:
@@ -43,12 +73,19 @@ def main() -> None:
             frame.select(scores)["t"].tensor.to_numpy(), by_hand(), atol=1e-4
         )
         times = race(
-            {"ours": lambda: frame.select(scores), "by hand": by_hand}, rounds=7, patience=60
+            {"ours": lambda: frame.select(scores), "by hand": by_hand},
+            rounds=7,
+            patience=30,
+            pause=0.1,
         )
-    header("Rows", "Images a second", "Over the loop", "Target")
     row(
-        len(pixels),
-        f"{len(pixels) / times['ours']:.0f}",
+        f"ResNet-18, {len(pixels)} images",
+        f"{times['by hand']:.1f} s",
         ratio(times["ours"] / times["by hand"]),
-        "1.05x",
     )
+
+
+def main() -> None:
+    header("Scoring", "By hand", "Ours, over that")
+    serving()
+    resnet()

@@ -1,4 +1,4 @@
-"""Other shapes and value types, over the floor. The target is 2x."""
+"""Other shapes and value types, over the floor. The target is 1.6x."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -9,7 +9,16 @@ import polars as pl
 import pyarrow as pa
 
 import arrowshape as ash
-from benchmarks.measure import IMAGE, against_floor, header, random_rows, ratio, row
+from benchmarks.measure import (
+    IMAGE,
+    TO_MODEL,
+    against_floor,
+    header,
+    random_rows,
+    ratio,
+    row,
+    to_model_by_hand,
+)
 
 P = ash.Pipeline()
 TYPES = ["uint8", "uint16", "float32", "float64"]
@@ -110,4 +119,12 @@ def main() -> None:
             "one row",
             title,
             *(over_floor(random_rows(each, inner)[None], *transform) for each in TYPES),
+        )
+    print()
+    header("uint8 rows to model input", "Over the floor")
+    for shape in (IMAGE, (223, 225, 3), (299, 299, 3), (97, 131, 3)):
+        named = P.retype(dims="HWC", channels="RGB").then(TO_MODEL)
+        row(
+            "x".join(map(str, shape)),
+            over_floor(random_rows("uint8", shape), named, to_model_by_hand),
         )

@@ -125,9 +125,8 @@ def scans() -> None:
             queries[name] = pl.scan_parquet(path).select(pl.col("t").pipe(TO_MODEL)).collect
         assert np.array_equal(*(ash.to_numpy(each()["t"][-50:]) for each in queries.values()))
         times = race(queries, rounds=5, patience=20)
-    print(
-        f"\n`scan_parquet` to model input is {ratio(times['lists'] / times['packed'])} as fast from packed rows as from lists."
-    )
+    gain = ratio(times["lists"] / times["packed"])
+    print(f"\n`scan_parquet` to model input is {gain} as fast from packed rows as from lists.")
 
 
 def main() -> None:

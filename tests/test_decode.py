@@ -209,11 +209,13 @@ def test_huge_pictures_are_refused_in_little_memory(tmp_path):
     code = """
         import pathlib, resource
         P = ash.Pipeline().decode()
-        png, jpeg, thin = (pa.array([pathlib.Path(sys.argv[1], name).read_bytes()]) for name in ("png", "jpeg", "thin"))
+        paths = (pathlib.Path(sys.argv[1], name) for name in ("png", "jpeg", "thin"))
+        png, jpeg, thin = (pa.array([path.read_bytes()]) for path in paths)
         P(thin)
         in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (in_use + (200 << 20),) * 2)
-        for pipeline, column in [(P, png), (P, jpeg), (P.resize(H=40_000, W=9000), thin), (P.resize(shortest=256), thin)]:
+        resizes = [(P.resize(H=40_000, W=9000), thin), (P.resize(shortest=256), thin)]
+        for pipeline, column in [(P, png), (P, jpeg), *resizes]:
             try:
                 pipeline(column)
             except ash.TensorError as error:

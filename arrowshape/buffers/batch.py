@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
@@ -54,15 +54,30 @@ def joined(batches: Sequence[Any]) -> Any:
     return batches[0] if len(batches) == 1 else type(batches[0]).joined(batches)
 
 
+class Chunks:
+    """The batches of one column, whose rows are counted across all of them."""
+
+    def __init__(self, batches: Sequence[Any]) -> None:
+        self._batches = batches
+        self.starts = [0, *accumulate(map(len, batches))]
+
+    def valid(self) -> NDArray[np.bool_]:
+        return np.concatenate([np.zeros(0, bool), *(batch.valid() for batch in self._batches)])
+
+    def pieces(self, start: int, stop: int) -> Iterator[tuple[slice, Any]]:
+        """Give a range of rows, as the part of it that lies in each batch."""
+        while start < stop:
+            at = bisect_right(self.starts, start) - 1
+            end = min(stop, self.starts[at + 1])
+            yield slice(start, end), self._batches[at].slice(start - self.starts[at], end - start)
+            start = end
+
+
 def side_by_side(columns: Sequence[Sequence[Any]]) -> list[Fields]:
     """Zip columns of one length, cutting wherever one of them starts a chunk."""
-    starts = [[0, *accumulate(map(len, chunks))] for chunks in columns]
-
-    def piece(chunks: Sequence[Any], own: list[int], start: int, stop: int) -> Any:
-        at = bisect_right(own, start) - 1
-        return chunks[at].slice(start - own[at], stop - start)
-
+    chunked = [Chunks(each) for each in columns]
+    cuts = sorted({start for each in chunked for start in each.starts})
     return [
-        Fields([piece(chunks, own, *span) for chunks, own in zip(columns, starts, strict=True)])
-        for span in pairwise(sorted({start for own in starts for start in own}))
+        Fields([piece for each in chunked for _, piece in each.pieces(*span)])
+        for span in pairwise(cuts)
     ]

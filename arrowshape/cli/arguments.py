@@ -134,7 +134,7 @@ def _add_steps(command: argparse.ArgumentParser) -> None:
     steps.add_argument(
         "--preprocess",
         metavar="MODEL",
-        help="do a model's published preprocessing, by its folder or its name on the Hugging Face hub",
+        help="do a model's published preprocessing, by its folder or its Hugging Face name",
     )
     steps.add_argument(
         "--reorder-channels", metavar="ORDER", help="pick channels, as in BGR or 2,1,0"

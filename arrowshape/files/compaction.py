@@ -24,7 +24,7 @@ def own_bytes(table: Any) -> int:
 
 
 def detached(batch: pa.RecordBatch, *, copy: bool) -> pa.RecordBatch:
-    """Give a slice that holds only its own strings and, with `copy`, none of its parent's values."""
+    """Give a slice that holds only its own strings and, with `copy`, only its own values."""
     columns = []
     for column in batch.columns:
         storage = getattr(column, "storage", column)

@@ -148,8 +148,8 @@ def _written_schema(schema: pa.Schema, options: dict[str, Any]) -> Any:
                 attempt(pa.schema([field]))
             except (pa.ArrowException, OSError) as error:
                 raise TensorError(
-                    f"The column {shown(field.name)} cannot be written as Parquet ({error}). Choose "
-                    "another format; .arrows holds any column."
+                    f"The column {shown(field.name)} cannot be written as Parquet ({error}). "
+                    "Choose another format; .arrows holds any column."
                 ) from error
         raise
 

@@ -65,10 +65,8 @@ def _frames(
     conditions = [] if predicate is None else _conjuncts(predicate)
     early = [each for each in conditions if "image" not in each.meta.root_names()]
     late = [each for each in conditions if "image" in each.meta.root_names()]
-    paths, columns = (
-        paths.filter(*early) if early else paths,
-        list(_SCHEMA) if columns is None else columns,
-    )
+    paths = paths.filter(*early) if early else paths
+    columns = list(_SCHEMA) if columns is None else columns
     if "image" not in columns and not late:
         yield paths.select(columns)
         return

@@ -40,7 +40,7 @@ class Sink:
             parquet_options.check_for_ipc(source, schema, written)
 
     def write(self, file: Any, groups: Iterable[pa.Table], notes: Mapping[bytes, bytes]) -> None:
-        """Write `notes` beside the schema's metadata, not in it, so that the schema passes through."""
+        """Write `notes` beside the schema's metadata, so that the schema passes through."""
         notes = {**self._notes, **notes}
         if self._format == "parquet":
             self._parquet(file, groups, notes)

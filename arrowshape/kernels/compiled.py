@@ -109,7 +109,8 @@ def build(recipe: Recipe) -> Kernel | None:
                     _prefetch(target, next_write * target_size, target_lines, tile)
                 overflowed |= _move_tile(
                     key, source, target, constants, vectors,
-                    read + tiles[tile, 0], write + tiles[tile, 1], constant + tiles[tile, 2], streams,
+                    read + tiles[tile, 0], write + tiles[tile, 1], constant + tiles[tile, 2],
+                    streams,
                 )  # fmt: skip
             read, write, constant = next_read, next_write, next_constant
         _fence()

@@ -1,1 +1,1 @@
-"""Models: a reader for each format, and how rows go in and come out. Runtimes are imported on use."""
+"""A reader for each model format, and how rows go in and come out. Runtimes load on use."""

@@ -75,11 +75,8 @@ class ModelSource:
             model, files, _ = _loaded.get(key, (None, (), None))
             if model is None or (files and files != _stamps(model.files)):
                 model = self._read(key[1])
-                _loaded[key] = (
-                    model,
-                    _stamps(model.files),
-                    self._model,
-                )  # Held, so its id is not reused.
+                # The given object is held too, so that its id is not reused.
+                _loaded[key] = model, _stamps(model.files), self._model
                 if len(_loaded) > _MOST_MODELS:
                     _loaded.popitem(last=False)
             _loaded.move_to_end(key)
@@ -173,8 +170,9 @@ def _format_of_object(model: Any) -> type[Model]:
 
 def _not_a_model(described: str) -> TensorError:
     return TensorError(
-        f"{described} is not a model that arrowshape reads. Give a SavedModel folder, a file ending "
-        f"in {', '.join(_BY_SUFFIX)}, one of those already loaded, a PyTorch module or a function."
+        f"{described} is not a model that arrowshape reads. Give a SavedModel folder, a file "
+        f"ending in {', '.join(_BY_SUFFIX)}, one of those already loaded, a PyTorch module or a "
+        "function."
     )
 
 

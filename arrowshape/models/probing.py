@@ -109,10 +109,8 @@ class _Trial:
         base, first, last = (np.moveaxis(each, result.axis, 0) for each in (base, first, last))
         if _same(base[1:], first[1:]) and _same(base[:-1], last[:-1]):
             return True
-        is_random = not _same(
-            base, np.moveaxis(self._run(self.rows, self._size, "again")[at], result.axis, 0)
-        )
-        return is_random
+        again = np.moveaxis(self._run(self.rows, self._size, "again")[at], result.axis, 0)
+        return not _same(base, again)  # A model that is random shows nothing.
 
     def _found_axis(self, at: int, shape: tuple[int, ...]) -> int | None:
         call = self._call

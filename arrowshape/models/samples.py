@@ -45,8 +45,7 @@ def first_working(attempt: Callable[[tuple[Trial, int]], Found], trials: Sequenc
                 return attempt((trial, size))
             except Exception as error:  # Each runtime has exceptions of its own.
                 failures.append(error)
-    if isinstance(failures[0], TensorError):
-        raise failures[0]
-    raise TensorError(f"The model failed when it was tried on zeros: {failures[0]}") from failures[
-        0
-    ]
+    first = failures[0]
+    if isinstance(first, TensorError):
+        raise first
+    raise TensorError(f"The model failed when it was tried on zeros: {first}") from first

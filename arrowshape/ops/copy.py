@@ -70,7 +70,7 @@ def _run_numbers(
 
 
 def _filled(program: Program, values: pa.Array) -> tuple[pa.Buffer, bool]:
-    """Run a program that reads or writes bits. Give the output's buffer, and whether any value was out of range."""
+    """Run a program that reads or writes bits. Also tell whether any value was out of range."""
     first, last = program.stages[0], program.stages[-1]
     # Bits are unpacked a block at a time. Eight rows always end on a whole byte.
     rows = len(values) // first.source_size

@@ -32,8 +32,8 @@ class Padding(Action):
             own = values.shape[axis + 1]
             if own > size and not self.truncates:
                 raise RowError(
-                    f"has {own} values on axis {axis}, more than the {size} to pad to. Pad to more, "
-                    "or pass truncate=True."
+                    f"has {own} values on axis {axis}, more than the {size} to pad to. Pad to "
+                    "more, or pass truncate=True."
                 )
             start, kept = abs(size - own) // 2 * self.centered, min(size, own)
             (source if own > size else target)[axis + 1] = slice(start, start + kept)

@@ -15,7 +15,7 @@ from arrowshape.ops.actions import Action, Array
 _LONG_SUM = 1 << 12
 """Across rows of memory NumPy adds one by one, and float32 would lose digits past this many."""
 _MATRIX_ROWS = 192
-"""BLAS picks its kernels by size, so it is always given this many rows, which all of them divide."""
+"""BLAS picks its kernels by size, so it always gets this many rows, which all of them divide."""
 
 
 def floating(dtype: np.dtype[Any]) -> np.dtype[Any]:

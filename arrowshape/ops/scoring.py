@@ -109,7 +109,6 @@ class Score(Op):
         for at, quantization in enumerate(self._scales):
             if quantization:
                 scale, zero_point = quantization
-                outputs[at] = (outputs[at].astype(np.int64) - zero_point).astype("f4") * np.float32(
-                    scale
-                )
+                levels = outputs[at].astype(np.int64) - zero_point
+                outputs[at] = levels.astype(np.float32) * np.float32(scale)
         return outputs

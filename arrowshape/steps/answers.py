@@ -224,6 +224,5 @@ class MeanRows(Step):
         assert isinstance(column.storage, TensorLists)
         item = column.storage.item
         dtype = floating(dtype_of(item.spec))
-        return stored_like(item, replace(item.spec, value_type=dtype)), GroupMeans(
-            item.spec.size, dtype
-        )
+        output = stored_like(item, replace(item.spec, value_type=dtype))
+        return output, GroupMeans(item.spec.size, dtype)

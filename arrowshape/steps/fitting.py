@@ -60,11 +60,8 @@ def fitted(model: Model, port: Port, column: ColumnType, quantize: bool) -> tupl
             break
     else:
         # Channels may yet be dropped by label; if not, conform says what is wrong.
-        order, ordered, feed = (
-            Permute(tuple(range(len(spec.shape)))),
-            spec,
-            _unsettled(port, candidates[0], spec),
-        )
+        order, ordered = Permute(tuple(range(len(spec.shape)))), spec
+        feed = _unsettled(port, candidates[0], spec)
     if (
         model.hides_layout
         and spec.dims
@@ -133,10 +130,7 @@ def _by_roles(roles: list[str], spec: TensorSpec) -> tuple[int, ...]:
 
 
 def _converting(port: Port, spec: TensorSpec, quantize: bool) -> list[Step]:
-    dtype, is_text = (
-        port.dtype,
-        pa.types.is_large_string(spec.value_type) or pa.types.is_string(spec.value_type),
-    )
+    dtype, is_text = port.dtype, spec.value_type in (pa.string(), pa.large_string())
     if is_text != (dtype.kind == "O"):
         raise TensorError(
             f"It takes {port.type_name}, but the column holds {spec.value_type}. Cast it first."

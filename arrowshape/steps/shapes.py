@@ -194,7 +194,8 @@ class Squeeze(Step):
             if spec.shape[dropped] != 1:
                 raise TensorError(
                     f"Only an axis of size 1 can be dropped, but axis {shown(self.axis)} has "
-                    f"{spec.shape[dropped] or 'an open size'}. Crop it to 1 first, or choose another."
+                    f"{spec.shape[dropped] or 'an open size'}. Crop it to 1 first, or choose "
+                    "another."
                 )
             kept = [axis for axis in range(rank) if axis != dropped]
         return regrouped(with_axes(spec, kept or [rank - 1]), spec)

@@ -171,7 +171,8 @@ def _per_channel(given: Any, name: str, spec: TensorSpec) -> tuple[float, ...]:
     if not isinstance(given, ByName):
         if len(given) != count:
             raise TensorError(
-                f"{name} has {len(given)} values for {count} channels. Give one for each, or one number."
+                f"{name} has {len(given)} values for {count} channels. Give one for each, or one "
+                "number."
             )
         return tuple(given)
     if spec.channels is None:

@@ -58,8 +58,8 @@ class Bytes(Storage):
             encoded = looks_encoded(data[offsets[row] :][:16].tobytes())
             raise TensorError(
                 f"The shape {shape_text(column.shape)} needs a length of "
-                f"{'a multiple of ' * column.is_open}{width} bytes, but row {row} of this batch has "
-                f"{lengths[row]}. "
+                f"{'a multiple of ' * column.is_open}{width} bytes, but row {row} of this batch "
+                f"has {lengths[row]}. "
                 + ("It is an image file: start with decode()." if encoded else NULL_MISFITS)
             )
         if (lengths[~valid] % dtype.itemsize).any():

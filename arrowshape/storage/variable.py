@@ -84,11 +84,8 @@ class TensorLists(Storage):
     skips_nulls: bool = False
 
     def read(self, array: pa.Array, column: ColumnType) -> Any:
-        valid, counts, items = (
-            flat.valid(array),
-            flat.lengths(array),
-            self.item.read(array.flatten()),
-        )
+        valid, counts = flat.valid(array), flat.lengths(array)
+        items = self.item.read(array.flatten())
         if self.skips_nulls and items.has_null_rows:
             counts = np.diff(flat.offsets_of(items.valid())[flat.offsets_of(counts)])
             items = items.kept(items.valid())

@@ -1,11 +1,10 @@
-"""Walk a column through ops in bounded blocks. Null rows, chunks and threads are dealt with here."""
+"""Walk a column through ops in bounded blocks, minding null rows, chunks and threads."""
 
 from __future__ import annotations
 
 import math
-from bisect import bisect_right
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 
 from arrowshape import batching, cpus
 from arrowshape.buffers import flat
-from arrowshape.buffers.batch import Fields, joined
+from arrowshape.buffers.batch import Chunks, Fields, joined
 from arrowshape.buffers.groups import Indices
 from arrowshape.buffers.ragged import Ragged
 from arrowshape.buffers.rows import Rows
@@ -53,7 +52,7 @@ class Walk:
             pieces.add(kept, result)
             return [pieces.finished()]
 
-        columns = [_Chunked(each) for each in (chunks, *sides)]
+        columns = [Chunks(each) for each in (chunks, *sides)]
         valid = np.logical_and.reduce([column.valid() for column in columns])
         blocks = self._blocks(np.flatnonzero(valid), chunks)
         is_dense = output.value_type in flat.NUMPY_TYPES and not output.is_open
@@ -62,7 +61,7 @@ class Walk:
 
         def run_block(index: int) -> None:
             rows = blocks[index]
-            batch, *others = (column.taken(rows, valid) for column in columns)
+            batch, *others = (_taken(column, rows, valid) for column in columns)
             with cpus.limited_to(allowed):
                 results.add(*self._through(batch, others, rows, results.space(rows)))
 
@@ -110,24 +109,10 @@ class Walk:
         return rows, batch
 
 
-class _Chunked:
-    def __init__(self, chunks: Sequence[Any]) -> None:
-        self._chunks = chunks
-        self.starts = [0, *accumulate(map(len, chunks))]
-
-    def valid(self) -> NDArray[np.bool_]:
-        return np.concatenate([np.zeros(0, bool), *(chunk.valid() for chunk in self._chunks)])
-
-    def taken(self, rows: Indices, valid: NDArray[np.bool_]) -> Any:
-        """Give the valid rows from the first of `rows` to the last. Only a span of chunks copies."""
-        start, stop, pieces = int(rows[0]), int(rows[-1]) + 1, []
-        while start < stop:
-            at = bisect_right(self.starts, start) - 1
-            end = min(stop, self.starts[at + 1])
-            piece = self._chunks[at].slice(start - self.starts[at], end - start)
-            pieces.append(piece.kept(valid[start:end]))
-            start = end
-        return joined(pieces)
+def _taken(column: Chunks, rows: Indices, valid: NDArray[np.bool_]) -> Any:
+    """Give the valid rows from the first of `rows` to the last. Only a span of chunks copies."""
+    pieces = column.pieces(int(rows[0]), int(rows[-1]) + 1)
+    return joined([piece.kept(valid[span]) for span, piece in pieces])
 
 
 class _Pieces:

@@ -1,4 +1,4 @@
-"""The verbs' methods and their documentation. Each only makes a step."""
+"""The verbs, written once for `Expr.tensor`, `Series.tensor` and `Pipeline`. Each makes a step."""
 
 from arrowshape.verbs.answers import AnswerVerbs
 from arrowshape.verbs.base import Result

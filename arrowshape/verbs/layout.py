@@ -1,4 +1,4 @@
-"""The verbs that lay tensors out, written once for `Expr.tensor`, `Series.tensor` and `Pipeline`."""
+"""The verbs that declare, move, convert, pad and export tensors."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Published preprocessing, against the libraries that publish it. These use the Hugging Face hub."""
+"""Preprocessing from the Hugging Face hub, against the libraries that publish it."""
 
 import io
 import json

@@ -30,7 +30,9 @@ def _in_a_folder(tmp_path, monkeypatch):
 
 def running_sum(given, result=None):
     return parsed(
-        f"g (float[{given}] x) => (float[{result or given}] y) <int64 t = {{0}}> {{ y = CumSum(x, t) }}"
+        f"g (float[{given}] x) => (float[{result or given}] y) "
+        f"<int64 t = {{0}}> "
+        f"{{ y = CumSum(x, t) }}"
     )
 
 
@@ -50,7 +52,9 @@ def test_the_batch_axis_is_found_by_its_name(given, batch_size):
 
 def test_by_a_shared_symbol_and_on_outputs():
     summed = parsed(
-        "g (float[a,q,3] x) => (float[q,3] y) <int64[1] t = {0}> { y = ReduceSum<keepdims=0>(x, t) }"
+        "g (float[a,q,3] x) => (float[q,3] y) "
+        "<int64[1] t = {0}> "
+        "{ y = ReduceSum<keepdims=0>(x, t) }"
     )
     np.testing.assert_array_equal(ash.predict(STEPS, summed), STEPS.sum(1))
     for given, result in [("n,4,3", "4,n,3"), ("?,4,3", "?,?,?"), ("4,4,3", "4,4,3")]:
@@ -120,7 +124,8 @@ def test_a_session_whose_graph_is_gone_drops_no_check():
 
 def test_dynamic_quantisation_goes_a_row_at_a_time():
     model = parsed(
-        "g (float[n,3] x) => (float[n,3] y) { q, s, z = DynamicQuantizeLinear(x) y = DequantizeLinear(q, s, z) }"
+        "g (float[n,3] x) => (float[n,3] y) "
+        "{ q, s, z = DynamicQuantizeLinear(x) y = DequantizeLinear(q, s, z) }"
     )
     rows = np.float32([[0.1, 0.5, 0.9], [0, 0, 100]])
     assert ash.predict(rows, model)[0].tolist() == ash.predict(rows[:1], model)[0].tolist()
@@ -132,7 +137,9 @@ def test_dynamic_quantisation_goes_a_row_at_a_time():
 
 def test_quantised_ports(capsys):
     model = parsed(
-        "g (int8[n,2] x) => (uint8[n,2] y) <float s = {0.5}, int8 z = {3}, uint8 u = {9}> { r = DequantizeLinear(x, s, z) y = QuantizeLinear(r, s, u) }"
+        "g (int8[n,2] x) => (uint8[n,2] y) "
+        "<float s = {0.5}, int8 z = {3}, uint8 u = {9}> "
+        "{ r = DequantizeLinear(x, s, z) y = QuantizeLinear(r, s, u) }"
     )
     assert ash.predict(np.float32([[1.5, -2.2]]), model, quantize=True).tolist() == [[1.5, -2]]
     assert ash.predict({"x": np.float32([[3, 4]])}, model).tolist() == [[9, 10]]
@@ -145,14 +152,18 @@ def test_quantised_ports(capsys):
 
 def test_optional_omitted_and_unused_ports():
     optional = parsed(
-        "g (float[n,1] x, optional(float[n,1]) extra) => (float[n,1] y) { has = OptionalHasElement(extra) k = Cast<to=1>(has) y = Add(x, k) }"
+        "g (float[n,1] x, optional(float[n,1]) extra) => (float[n,1] y) "
+        "{ has = OptionalHasElement(extra) k = Cast<to=1>(has) y = Add(x, k) }"
     )
     assert [ash.predict(each, optional).item() for each in (ONE, {"x": ONE, "extra": ONE})] == [
         1,
         2,
     ]
     omitted = parsed(
-        'g (float[n,1] x, string[n,1] s, float[n,1] w) => (float[n,1] y, string[n,1] e, float[n,1] d) <float top = {0.5}> { y = Clip(x, "", top) e = Identity(s) d, "" = Dropout(w) }'
+        "g (float[n,1] x, string[n,1] s, float[n,1] w) "
+        "=> (float[n,1] y, string[n,1] e, float[n,1] d) "
+        "<float top = {0.5}> "
+        '{ y = Clip(x, "", top) e = Identity(s) d, "" = Dropout(w) }'
     )
     assert ash.predict(ONE, omitted, input="x", output="y").item() == 0.5
     with pytest.raises(
@@ -163,7 +174,8 @@ def test_optional_omitted_and_unused_ports():
 
 def test_zipmap_gives_a_tensor_in_its_classes_order():
     model = parsed(
-        'g (float[n,2] x) => (seq(map(string,float[])) p) { p = ai.onnx.ml.ZipMap<classlabels_strings=["z","a"]>(x) }'
+        "g (float[n,2] x) => (seq(map(string,float[])) p) "
+        '{ p = ai.onnx.ml.ZipMap<classlabels_strings=["z","a"]>(x) }'
     )
     best = P.predict(model).top_k(1)(ash.from_numpy(np.float32([[0.75, 0.25]])))
     assert best.to_pylist() == [[{"index": 0, "label": "z", "score": 0.75}]]

@@ -81,7 +81,7 @@ class Ipc(Source):
         return {}
 
     def _mapped(self) -> Any:
-        """Map a file of huge batches, to copy them out piece by piece. Reading is safer for others."""
+        """Map only a file of huge batches, to copy them out in pieces: reading is safer."""
         if not self._location.is_local or not self._has_huge_batches():
             return None
         with Path(self._location.path).open("rb") as file:

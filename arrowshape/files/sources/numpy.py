@@ -118,7 +118,8 @@ class Npz(_Arrays):
             ]
         for name in set(columns) & set(left):
             raise TensorError(
-                f"{shown(name)} and {shown(columns[0])} differ in length. Write each to a file of its own."
+                f"{shown(name)} and {shown(columns[0])} differ in length. Write each to a file "
+                "of its own."
             )
         self.left_behind = [f"the array {shown(name)}" for name in left]
         super().__init__({name: array for name, array in arrays.items() if name not in left})

@@ -84,7 +84,7 @@ class Model:
     always_batched = False
     """Whether the format puts a batch axis first, whatever its size."""
     mixes_rows = False
-    """Whether a row's result is known to depend on the others in its batch."""
+    """Whether a row's result may depend on the others in its batch."""
     hides_layout = False
     """Whether it may declare a layout that could not be read."""
     files: Sequence[Path] = ()

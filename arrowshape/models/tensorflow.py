@@ -40,6 +40,7 @@ class SavedModel(Model):
         writes = any(node.op.startswith(("Assign", "ResourceScatter")) for node in nodes)
         self._state = [(each, each.numpy()) for each in self._function.variables] if writes else []
         self._lock = _STATEFUL if self._state else nullcontext()
+        self.mixes_rows = bool(self._state)  # Keras exports any batch size, whatever its state's.
 
     def run(self, feeds: Feeds, outputs: Sequence[Port]) -> Sequence[Any]:
         given = {name: self._tf.constant(each) for name, each in feeds.items()}

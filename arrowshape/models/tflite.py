@@ -25,6 +25,7 @@ class TfliteModel(Model):
     def __init__(self, model: Any) -> None:
         """Take a path or an `Interpreter`."""
         self._fresh: Any = None
+        keeps_state = False
         if isinstance(model, Path):
             runtime = import_extra("ai_edge_litert.interpreter", "tflite")
             # Read, and not mapped: writing to the file must not change a loaded model.
@@ -33,7 +34,8 @@ class TfliteModel(Model):
                 runtime.Interpreter, model_content=content, num_threads=cpus.thread_limit()
             )
             model = load()
-            self._fresh = load if _has_lasting_state(content) else None
+            keeps_state, state_lasts = _state_of(content)
+            self._fresh = load if state_lasts else None
         elif _has_resources(model):
             raise TensorError(
                 "The interpreter keeps state in variables that cannot be reset, so a row's result "
@@ -43,7 +45,7 @@ class TfliteModel(Model):
         self._lock = _locks.setdefault(model, threading.Lock())
         with self._lock:
             self._signature, inputs, outputs = _ports(model)
-        self.inputs = [_port(*each) for each in inputs.items()]
+        self.inputs = [_port(*each, fixes_batch=keeps_state) for each in inputs.items()]
         self.outputs = [_port(*each) for each in outputs.items()]
         self._inputs = {name: each["index"] for name, each in inputs.items()}
         self._outputs = {name: each["index"] for name, each in outputs.items()}
@@ -93,25 +95,30 @@ def _names(details: Any) -> set[tuple[str, int]]:
     return {(each["name"], each["index"]) for each in details}
 
 
-def _has_lasting_state(content: bytes) -> bool:
-    """Find state that `reset_all_variables` misses: resources, and other subgraphs' variables."""
+def _state_of(content: bytes) -> tuple[bool, bool]:
+    """Tell whether there is state, and whether `reset_all_variables` would miss some of it."""
     schema = import_extra("ai_edge_litert.schema_py_generated", "tflite")
     model = schema.Model.GetRootAs(content)
     codes = (model.OperatorCodes(at).BuiltinCode() for at in range(model.OperatorCodesLength()))
-    graphs = [model.Subgraphs(at) for at in range(model.SubgraphsLength())]
-    return schema.BuiltinOperator.ASSIGN_VARIABLE in codes or any(
-        graph.Tensors(at).IsVariable()
-        for graph in (graphs if model.SignatureDefsLength() > 1 else graphs[1:])
-        for at in range(graph.TensorsLength())
-    )
+    has_variables = [
+        any(graph.Tensors(at).IsVariable() for at in range(graph.TensorsLength()))
+        for graph in map(model.Subgraphs, range(model.SubgraphsLength()))
+    ]
+    # It resets neither resources nor the variables of other subgraphs than the main one.
+    missed = has_variables if model.SignatureDefsLength() > 1 else has_variables[1:]
+    lasts = schema.BuiltinOperator.ASSIGN_VARIABLE in codes or any(missed)
+    return lasts or any(has_variables), lasts
 
 
 def _has_resources(interpreter: Any) -> bool:
     return any(each["dtype"] is np.object_ for each in interpreter.get_tensor_details())
 
 
-def _port(name: str, details: dict[str, Any]) -> Port:
+def _port(name: str, details: dict[str, Any], *, fixes_batch: bool = False) -> Port:
     shape = tuple(int(size) if size > 0 else None for size in details["shape_signature"])
+    if fixes_batch and shape:
+        # State has room for the stored batch alone, and LiteRT would write past its end.
+        shape = (int(details["shape"][0]), *shape[1:])
     dtype, parameters = np.dtype(details["dtype"]), details["quantization_parameters"]
     quantization = None
     if len(parameters["scales"]) == 1 and dtype.kind in "iu":

@@ -45,8 +45,8 @@ def by_hand(path, row):
     return interpreter.get_tensor(interpreter.get_output_details()[0]["index"])[0]
 
 
-def converted(model, folder, **settings):
-    model.export(folder / "saved", verbose=False)
+def converted(model, folder, batch=None, **settings):
+    model.export(folder / "saved", verbose=False, input_signature=[tf.TensorSpec((batch, 5, 3))])
     converter = tf.lite.TFLiteConverter.from_saved_model(str(folder / "saved"))
     vars(converter).update(settings)
     (folder / "m.tflite").write_bytes(converter.convert())
@@ -78,15 +78,15 @@ def test_a_full_integer_tflite_model(tmp_path):
         ash.predict(SEQUENCES, path)
 
 
-@pytest.mark.parametrize("stateful", [False, True])
-def test_an_lstm_starts_each_row_afresh(tmp_path, stateful):
+@pytest.mark.parametrize(("stateful", "batch"), [(False, 1), (True, 1), (True, None)])
+def test_an_lstm_starts_each_row_afresh(tmp_path, stateful, batch):
     model = keras.Sequential(
         [
             keras.Input(batch_shape=(1, 5, 3)),
             keras.layers.LSTM(4, stateful=stateful, unroll=stateful),
         ]
     )
-    path = converted(model, tmp_path)
+    path = converted(model, tmp_path, batch)
     expected = np.stack([by_hand(path, row) for row in SEQUENCES])
     for form in (path, tmp_path / "saved", model):
         np.testing.assert_allclose(ash.predict(SEQUENCES, form), expected, atol=1e-5)

@@ -1,9 +1,11 @@
 """The one policy for how many rows go together: as many as fit a budget at their widest."""
 
-CACHE_BYTES = 1 << 20
+CACHE_BYTES = 1 << 21
 """A block that NumPy passes over several times."""
 HEAVY_BYTES = 1 << 23
 """A block for a decoder or a model, where each call costs more than a cache miss."""
+SCAN_BYTES = 1 << 24
+"""A block that is read once, in place, so that nothing need stay in the cache."""
 FILE_BYTES = 1 << 22
 """A batch of a file. Parquet's reader and writer each hold some twenty times this in lists."""
 TASK_BYTES = 1 << 25

@@ -71,7 +71,8 @@ def cases() -> Iterator[Case]:
     yield "dot, matrix", vectors, T.dot(MATRIX), [lambda x: x @ MATRIX]
     yield "dot, column", vectors, T.dot(pl.col("t")), [lambda x: np.vecdot(x, x)]
     yield "quantize", vectors, T.quantize(0.03), [quantize]
-    yield "take", vectors, T.take(7), [lambda x: x[:, 7].copy()]
+    yield "take, one", vectors, T.take(7), [lambda x: x[:, 7].copy()]
+    yield "take, 128", vectors, T.take(list(range(128))), [lambda x: x[:, :128].copy()]
     weights = MASK[:, None].astype("float32")
     yield (
         "mean, masked",

@@ -93,9 +93,7 @@ def whole_trip(title: str, files: list[bytes]) -> None:
         .source("image_bytes")
         .resize_min(256, filter="bilinear")
         .crop(top=16, left=16, height=224, width=224)
-        .normalize(
-            method="preset", mean=[255 * each for each in MEAN], std=[255 * each for each in STD]
-        )
+        .normalize_preset(mean=[255 * each for each in MEAN], std=[255 * each for each in STD])
         .transpose([2, 0, 1])
     )
     contenders = {

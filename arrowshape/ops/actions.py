@@ -13,6 +13,7 @@ from arrowshape.buffers.groups import Pattern, Stack
 from arrowshape.errors import RowError, TensorError
 from arrowshape.kernels.stage import Operation, can_overflow, fitting_range
 from arrowshape.ops.view import View
+from arrowshape.storage.base import ColumnType
 from arrowshape.storage.variable import wrong_shape
 from arrowshape.types.shapes import fits, fixed_count
 
@@ -25,7 +26,10 @@ class Action:
 
     fuses: ClassVar[bool] = False
     has_own_threads: ClassVar[bool] = False
-    row_multiple: ClassVar[int] = 1
+
+    @property
+    def row_multiple(self) -> int:
+        return 1
 
     def run(self, rows: Stack) -> Stack:
         values, valid = rows
@@ -38,6 +42,10 @@ class Action:
     def carry(self, valid: Array) -> Array:
         """Mark the results that no null element spoils."""
         return self.apply(valid)
+
+    def reads_once(self, *sources: ColumnType) -> bool:
+        """Tell whether it makes one pass over such rows, and no copy of them."""
+        return False
 
     def absorbing(self, following: Action) -> Action | None:
         """Give one action that does this and then `following`, if that saves work."""

@@ -21,6 +21,8 @@ class Op:
     row_multiple = 1
     """Blocks hold a multiple of this many rows."""
     has_own_threads = False
+    reads_once = False
+    """Whether it makes one pass over its input, and no copy of it."""
     takes_side = False
     """Whether it is given `Fields` of the batch and of the plan's next second column."""
 

@@ -29,6 +29,8 @@ class Compute(Op):
         self._dtype = flat.NUMPY_TYPES.get(output.value_type, np.dtype(np.int64))
         self.takes_side = len(sources) > 1
         self.has_own_threads = any(action.has_own_threads for action in actions)
+        is_lone = len(actions) == 1 and not any(source.is_open for source in sources)
+        self.reads_once = is_lone and actions[0].reads_once(*sources)
         if len(sources[0].shape) == 1 and not sources[0].is_open:
             self.row_multiple = max(action.row_multiple for action in actions)
 

@@ -25,7 +25,8 @@ class Copy(Op):
         self.program = program
         first, last = program.stages[0], program.stages[-1]
         self._size, self._dtype = last.target_size, last.target_type
-        self._source_bytes = first.source_size * first.source_type.itemsize
+        # A few values out of long rows are little work, and do not repay compiling.
+        self._source_bytes = min(first.source_size, 4 * self._size) * first.source_type.itemsize
         self._has_bits = _BOOL in (first.source_type, last.target_type)
 
     @property

@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from arrowshape.buffers.flat import NUMPY_TYPES
 from arrowshape.buffers.groups import Stack
 from arrowshape.errors import RowError
 from arrowshape.ops.actions import Action, Array
+from arrowshape.storage.base import ColumnType
 
 _LONG_SUM = 1 << 12
 """Across rows of memory NumPy adds one by one, and float32 would lose digits past this many."""
 _MATRIX_ROWS = 192
-"""BLAS picks its kernels by size, so it always gets this many rows, which all of them divide."""
+"""The tiles of all BLAS's kernels divide this many rows."""
+_MATRIX_WORK = 1 << 25
+"""Multiplications for one call of BLAS: enough to repay it, and little to waste on a lone row."""
 
 
 def floating(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -25,6 +31,24 @@ def floating(dtype: np.dtype[Any]) -> np.dtype[Any]:
 def _working(values: Array) -> Array:
     """Give contiguous floats of at least 32 bits."""
     return np.ascontiguousarray(values, np.result_type(floating(values.dtype), np.float32))
+
+
+def _seemingly_writable(values: Array) -> Array:
+    """NumPy's `argmax` writes nothing, yet copies an array that is read-only."""
+    described = values.__array_interface__
+    alias = SimpleNamespace(
+        __array_interface__=described | {"data": (described["data"][0], False)}, owner=values
+    )
+    return np.asarray(alias)
+
+
+def _is_working(column: ColumnType) -> bool:
+    return column.value_type in (pa.float32(), pa.float64())
+
+
+def _lies_ready(column: ColumnType, axis: int, dtype: np.dtype[Any]) -> bool:
+    """Tell whether `_last` would copy nothing."""
+    return axis == len(column.shape) - 1 and NUMPY_TYPES[column.value_type] == dtype
 
 
 @dataclass(frozen=True)
@@ -46,17 +70,27 @@ class Reduce(Action):
         result = self._reduced(values, axes, count).astype(self.dtype, copy=False)
         return Stack(result, None if valid is None else np.asarray(valid.all(axes)))
 
+    def reads_once(self, *sources: ColumnType) -> bool:
+        is_trailing = self.axes[0] == len(sources[0].shape) - len(self.axes)
+        adds = self.function in ("sum", "mean") and _is_working(sources[0])
+        return is_trailing and (adds or self.function in ("min", "max", "argmax"))
+
     def _reduced(self, values: Array, axes: tuple[int, ...], count: int) -> Any:
         if self.function == "argmax":
-            whole = len(axes) == values.ndim - 1
+            values, whole = _seemingly_writable(values), len(axes) == values.ndim - 1
             return values.reshape(len(values), -1).argmax(1) if whole else values.argmax(axes[0])
         if self.function in ("min", "max") or self.dtype.kind != "f":
             return getattr(values, self.function)(axes)
-        pairwise = axes[0] == values.ndim - len(axes)
-        if count > _LONG_SUM and not pairwise:
+        is_trailing = axes[0] == values.ndim - len(axes)
+        if count > _LONG_SUM and not is_trailing:
             values = values.astype(np.float64)
         elif self.function != "mean" or values.dtype.kind == "f":
             values = _working(values)
+            if self.function != "std" and is_trailing and count <= _LONG_SUM:
+                # BLAS adds in vectors, at twice the speed of NumPy's own sum.
+                lines = values.reshape(*values.shape[: axes[0]], count)
+                sums = np.vecdot(lines, np.ones(count, values.dtype))
+                return sums / count if self.function == "mean" else sums
         return getattr(values, self.function)(axes)
 
 
@@ -115,6 +149,10 @@ class Product(Action):
     def carry(self, valid: Array) -> Array:
         return np.asarray(valid.all(self.axis + 1))
 
+    def reads_once(self, *sources: ColumnType) -> bool:
+        widens = self.other.shape[1:] > self.other.shape[:1]
+        return _lies_ready(sources[0], self.axis, self.other.dtype) and not widens
+
     def _product(self, vectors: Array) -> Array:
         return np.asarray(np.vecdot(vectors, self.other))
 
@@ -122,16 +160,20 @@ class Product(Action):
 @dataclass(frozen=True)
 class MatrixProduct(Product):
     has_own_threads = True
-    row_multiple = _MATRIX_ROWS
+
+    @property
+    def row_multiple(self) -> int:
+        """BLAS picks its kernels by size, so one matrix always gets the same number of rows."""
+        return _MATRIX_ROWS * min(8, max(1, _MATRIX_WORK // (_MATRIX_ROWS * self.other.size)))
 
     def carry(self, valid: Array) -> Array:
         return valid.all(self.axis + 1, keepdims=True).repeat(self.other.shape[1], self.axis + 1)
 
     def _product(self, vectors: Array) -> Array:
         rows = vectors.reshape(-1, len(self.other))
-        if short := -len(rows) % _MATRIX_ROWS:
+        if short := -len(rows) % self.row_multiple:
             rows = np.concatenate([rows, np.zeros((short, rows.shape[1]), rows.dtype)])
-        result = rows.reshape(-1, _MATRIX_ROWS, rows.shape[1]) @ self.other
+        result = rows.reshape(-1, self.row_multiple, rows.shape[1]) @ self.other
         width = self.other.shape[1]
         result = result.reshape(-1, width)[: len(rows) - short].reshape(*vectors.shape[:-1], width)
         return np.moveaxis(result, -1, self.axis + 1)
@@ -164,6 +206,9 @@ class PairedProduct(Action):
             return Stack(result)
         return Stack(result, np.broadcast_to(marks[0] & marks[-1], result.shape))
 
+    def reads_once(self, *sources: ColumnType) -> bool:
+        return all(_lies_ready(each, self.axis, self.dtype) for each in sources)
+
 
 @dataclass(frozen=True)
 class MaskedMean(Action):
@@ -192,6 +237,9 @@ class MaskedMean(Action):
         if mask_valid is not None:
             whole &= mask_valid.all(1, keepdims=True)
         return Stack(means, whole.reshape(shape))
+
+    def reads_once(self, *sources: ColumnType) -> bool:
+        return self.axis == 0 and _is_working(sources[0])
 
 
 def _last(values: Array, axis: int, dtype: np.dtype[Any]) -> Array:

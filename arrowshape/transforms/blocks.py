@@ -153,8 +153,8 @@ class _Dense(_Pieces):
     def add(self, rows: Indices, batch: Any) -> None:
         if not len(rows):
             return
-        self._valid[rows] = True
         values, space = batch.numbers(), self.space(rows)
+        self._valid[rows if space is None else slice(rows[0], rows[-1] + 1)] = True
         if space is None:
             self._values[rows] = values.reshape(len(rows), -1)
         elif not np.may_share_memory(values, space):
@@ -163,14 +163,15 @@ class _Dense(_Pieces):
             self._nulls.append((rows, flat.valid(batch.values).reshape(len(rows), -1)))
 
     def finished(self) -> Rows:
-        self._values[~self._valid] = 0
+        validity = None if self._valid.all() else flat.pack(self._valid)
+        if validity is not None:
+            self._values[~self._valid] = 0
         values: Any = self._values.reshape(-1)
         if self._nulls:
             slots = np.ones(self._values.shape, bool)
             for rows, valid in self._nulls:
                 slots[rows] = valid
             values = flat.from_numbers(values, flat.pack(slots.ravel()))
-        validity = None if self._valid.all() else flat.pack(self._valid)
         return Rows(values, self._values.shape[1], validity)
 
 

@@ -56,7 +56,9 @@ class Plan:
         )
         self.usual_row_bytes = max(self.row_bytes, batching.UNSIZED_ROW_BYTES * is_unsized)
         """The same, with a guess for rows whose types do not tell."""
-        self._walk = Walk(ops, held, self.row_bytes, self.block_bytes)
+        scans = len(ops) == 1 and ops[0].reads_once
+        block_bytes = batching.SCAN_BYTES if scans else self.block_bytes
+        self._walk = Walk(ops, held, self.row_bytes, block_bytes)
 
     @property
     def moves_nothing(self) -> bool:

@@ -16,7 +16,7 @@ TO_INPUT = TO_PIXELS.permute("CHW").normalize(scale=1 / 255, mean=MEAN, std=STD)
 
 def peak_of_backfill(folder: str, count: int) -> float:
     target = Path(f"{folder}.parquet")
-    ash.transform_file(folder, target, {"image": TO_INPUT.to_packed()})
+    ash.transform_file(folder, target, {"image": TO_PIXELS.permute("CHW").to_packed()})
     assert pq.read_metadata(target).num_rows == count
     target.unlink()
     return memory_mb()

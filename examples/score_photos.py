@@ -36,5 +36,5 @@ if __name__ == "__main__":
         table = labelled(source, save_resnet18(Path(scratch, "resnet18.onnx")))
     with pl.Config(fmt_str_lengths=60, tbl_rows=40):
         print(table)
-    if source == DATA:
+    if source.resolve() == DATA.resolve():
         assert table["label"].to_list() == ["Egyptian cat", "espresso"]

@@ -1,10 +1,14 @@
 import doctest
+import inspect
 import re
+import subprocess
+import sys
 
+import polars as pl
 import pytest
 
 import arrowshape as ash
-from tests.helpers import ROOT, run_python
+from tests.helpers import ROOT, clean_environment
 from tests.pages import NEED_EXTRAS, blocks, pages, run_page
 
 
@@ -39,6 +43,34 @@ def test_examples_in_public_classes(name, doctest_namespace):
     assert sum(each.failed for each in results) == 0
 
 
-def test_the_quickstart_takes_the_compiled_path():
-    code = "import runpy; runpy.run_path(sys.argv[1], run_name='__main__')"
-    assert "ran on Numba" in run_python(code, ROOT / "examples" / "quickstart.py")
+def test_the_quickstart_shows_layouts_and_labels():
+    command = [sys.executable, ROOT / "examples" / "quickstart.py"]
+    printed = subprocess.check_output(command, env=clean_environment(), text=True, timeout=300)
+    assert "ran on Numba" in printed
+    assert "coffee_tall.jpg  coffee" in printed
+
+
+@pytest.mark.parametrize("page", pages())
+def test_no_table_is_empty(page):
+    text = (ROOT / page).read_text("utf-8")
+    assert not re.findall(r"^(.*)\n\|[-|: ]+\|(?:\n(?!\|)|\Z)", text, re.MULTILINE)
+
+
+def test_every_verb_is_in_the_table_and_every_argument_is_described():
+    table = (ROOT / "docs" / "verbs.md").read_text("utf-8")
+    owners = [
+        ash,
+        ash.dialects,
+        ash.ray,
+        ash.Pipeline(),
+        ash.TensorSpec("u8", 1),
+        pl.col("t").tensor,
+        pl.Series().tensor,
+    ]
+    for owner in owners:
+        for name in getattr(owner, "__all__", [name for name in dir(owner) if name[0] != "_"]):
+            member = getattr(owner, name)
+            assert owner is not owners[-2] or f"`{name}(" in table
+            if callable(member) and member is not ash.TensorError:
+                for argument in inspect.signature(member).parameters:
+                    assert re.search(rf"^ *\**{argument}$", member.__doc__, re.MULTILINE), name

@@ -1,19 +1,18 @@
 """The recipes in the docs, against the real packages."""
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pytest
 
 import arrowshape as ash
 from tests.helpers import DATA
-from tests.integration.graphs import BGR, NCHW, negation
 from tests.pages import run_page
 
 
 @pytest.fixture(autouse=True)
-def _in_a_folder_with_a_model(tmp_path, monkeypatch):
+def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    negation(tmp_path / "model.onnx", ["N", 3, 224, 224], NCHW, **BGR)
 
 
 def test_stores():
@@ -29,8 +28,31 @@ def test_lances_image_type_once_lance_has_registered_it():
     np.testing.assert_array_equal(ash.to_numpy(ash.Pipeline().flip(0)(column)), expected)
 
 
-def test_models():
-    run_page("docs/models.md")
+@pytest.mark.parametrize("page", ["docs/models.md", "docs/recipes.md"])
+def test_pages_that_need_a_runtime(page):
+    run_page(page)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    ("written", "engines"),
+    [("unpacked", ["datafusion"]), ("packed in pyarrow", ["pyarrow"]), ("packed in Polars", [])],
+)
+def test_which_of_deltas_readers_take_which_column(written, engines):
+    from deltalake import DeltaTable, write_deltalake
+
+    values = np.arange(12, dtype="float32").reshape(2, 2, 3)
+    table = pa.table({"t": ash.from_numpy(values, dims="HW")})
+    if written != "unpacked":
+        table = ash.Pipeline().to_packed().transform(table, "t")
+    write_deltalake("delta", pl.from_arrow(table) if "Polars" in written else table)
+    stored = DeltaTable("delta")
+    for read in (pa.table(stored.scan()), *(stored.to_pyarrow_table(engine=e) for e in engines)):
+        assert ash.spec_of(read["t"]) == ash.spec_of(table["t"])
+        np.testing.assert_array_equal(ash.to_numpy(read["t"]), values)
+    for engine in {"pyarrow", "datafusion"}.difference(engines):
+        with pytest.raises(pa.ArrowException, match="different extension type"):
+            stored.to_pyarrow_table(engine=engine)
 
 
 @pytest.mark.usefixtures("cluster")

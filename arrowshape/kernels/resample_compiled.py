@@ -91,7 +91,10 @@ class _Writer:
 
     def weigh(self, source: ir.Value, stride: ir.Value, output: ir.Value, target: ir.Value) -> None:
         given, builder = self.given, self.builder
-        pixels, sums = ir.VectorType(_BYTE, self.lanes), ir.VectorType(_INT32, self.lanes)
+        # LLVM takes a vector apart, value by value, unless its length is a power of two.
+        lanes = self.lanes & -self.lanes
+        parts = [_INT64(first) for first in range(0, self.lanes, lanes)]
+        pixels, sums = ir.VectorType(_BYTE, lanes), ir.VectorType(_INT32, lanes)
         start, count = (
             builder.sext(builder.load(builder.gep(given[name], [output])), _INT64)
             for name in ("starts", "counts")
@@ -99,20 +102,22 @@ class _Writer:
         weights = self.at(given["weights"], output, given["taps"])
         first, before = self.at(source, start, stride), builder.block
         with self.loop(count) as tap:
-            total = builder.phi(sums)
-            total.add_incoming(sums([1 << (PRECISION_BITS - 1)] * self.lanes), before)
+            totals, results = [builder.phi(sums) for _ in parts], []
             weight = builder.insert_element(
                 sums(None), builder.load(builder.gep(weights, [tap])), _INT32(0)
             )
-            values = builder.zext(self.load(self.at(first, tap, stride), pixels), sums)
-            result = builder.add(
-                total, builder.mul(values, builder.shuffle_vector(weight, weight, sums(None)))
-            )
-            total.add_incoming(result, builder.block)
-        result = builder.ashr(result, sums([PRECISION_BITS] * self.lanes))
-        for comparison, limit in (("<", sums(None)), (">", sums([255] * self.lanes))):
-            result = builder.select(builder.icmp_signed(comparison, result, limit), limit, result)
-        self.store(builder.trunc(result, pixels), target)
+            weight = builder.shuffle_vector(weight, weight, sums(None))
+            line = self.at(first, tap, stride)
+            for part, total in zip(parts, totals, strict=True):
+                values = builder.zext(self.load(builder.gep(line, [part]), pixels), sums)
+                results.append(builder.add(total, builder.mul(values, weight)))
+                total.add_incoming(sums([1 << (PRECISION_BITS - 1)] * lanes), before)
+                total.add_incoming(results[-1], builder.block)
+        for part, result in zip(parts, results, strict=True):
+            result = builder.ashr(result, sums([PRECISION_BITS] * lanes))
+            for sign, limit in (("<", sums(None)), (">", sums([255] * lanes))):
+                result = builder.select(builder.icmp_signed(sign, result, limit), limit, result)
+            self.store(builder.trunc(result, pixels), builder.gep(target, [part]))
 
     def transpose(self, sources: Sequence[ir.Value], targets: Sequence[ir.Value]) -> None:
         """Four rounds of interleaving turn 16 vectors of 16 bytes."""

@@ -28,10 +28,11 @@ def wants_kernel(repays: bool) -> bool:
 
 def kernel(build: Callable[..., Any], *recipe: Hashable) -> Any:
     """Give what `build(*recipe)` makes, or `None` if that is not ready in time."""
-    key, fresh = (build, *recipe), Future[Any]()
-    job = _jobs.setdefault(key, fresh)
-    if job is fresh:
-        _start(job, key)
+    key = build, *recipe
+    if (job := _jobs.get(key)) is None:
+        job = _jobs.setdefault(key, fresh := Future[Any]())
+        if job is fresh:
+            _start(job, key)
     if not job.done():
         wait([job], None if _choice() == "numba" else max(0, _deadline - time.monotonic()))
     return job.result() if job.done() else None

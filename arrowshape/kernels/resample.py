@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arrowshape.kernels import loading
+from arrowshape.kernels.schedule import LINE_BYTES
 from arrowshape.kernels.weights import PRECISION_BITS, Weights
 
 LANES = 16
@@ -44,7 +45,7 @@ def resampled(values: NDArray[Any], axis: int, weights: Weights) -> NDArray[Any]
     layout = _layout(values.shape, values.strides, axis, len(weights.starts))
     outer, size, inner = layout.sizes
     is_across = inner < LANES
-    too_narrow = is_across and min(size, len(weights.starts)) * inner < LANES
+    too_narrow = is_across and min(size, len(weights.starts)) * inner < 2 * LANES
     lanes = inner * LANES if is_across else _WIDE if inner >= _WIDE else LANES
     kernel = None if too_narrow else loading.kernel(_build, is_across, lanes)
     if kernel is None:
@@ -56,8 +57,9 @@ def resampled(values: NDArray[Any], axis: int, weights: Weights) -> NDArray[Any]
         source = np.ascontiguousarray(source)
     oriented = weights.mirrored if layout.flips[axis].step else weights
     result = np.empty(layout.result_shape, np.uint8)
-    scratch = np.empty((size + len(weights.starts)) * lanes if is_across else 0, np.uint8)
-    addresses = (each.__array_interface__["data"][0] for each in (source, result, scratch))
+    scratch = np.empty((size + len(weights.starts)) * lanes * is_across + LINE_BYTES, np.uint8)
+    first, second, third = (each.ctypes.data for each in (source, result, scratch))
+    addresses = first, second, third + -third % LINE_BYTES
     kernel(*addresses, *source.strides[:2], outer, size, inner, *oriented.arguments)
     return result.transpose(layout.inverse)[layout.flips]
 

@@ -13,10 +13,15 @@ from typing import Any
 
 from llvmlite import binding, ir
 
-from arrowshape.kernels.weights import PRECISION_BITS
+from arrowshape.kernels.weights import LOW_BITS, PRECISION_BITS
 
 _BYTE, _INT32, _INT64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 _LINES = 16
+_PIXELS, _PAIR = (ir.VectorType(_BYTE, lanes) for lanes in (_LINES, 2 * _LINES))
+_SHORTS, _WEIGHTS = (ir.VectorType(ir.IntType(16), lanes) for lanes in (_LINES, 2 * _LINES))
+_SUMS, _PRODUCTS = (ir.VectorType(_INT32, lanes) for lanes in (_LINES, 2 * _LINES))
+_UNPACKED = [0, 1, 2, 3, 8, 9, 10, 11, 4, 5, 6, 7, 12, 13, 14, 15]
+"""The order that x86 unpacks into and packs from, at no cost. It is its own inverse."""
 _PARAMETERS = {
     **dict.fromkeys(("source", "target", "scratch"), _BYTE.as_pointer()),
     **dict.fromkeys(("outer_stride", "stride", "outer", "size", "inner"), _INT64),
@@ -53,6 +58,10 @@ def _features() -> str:
         return ""
 
 
+def _each(value: int) -> ir.Value:
+    return _SUMS([value] * _LINES)
+
+
 class _Writer:
     def __init__(self, function: ir.Function, lanes: int) -> None:
         self.builder = ir.IRBuilder(function.append_basic_block())
@@ -81,63 +90,91 @@ class _Writer:
             # Past the last line, that line is done again.
             lines = [self.least(builder.add(first, _INT64(at)), last) for at in range(_LINES)]
             sources = [self.at(given["source"], line, given["outer_stride"]) for line in lines]
-            with self.vectors(widths[0], _LINES) as x:
-                self.transpose([builder.gep(each, [x]) for each in sources], self.tile(turned, x))
+            with self.vectors(widths[0], 2 * _LINES) as x:
+                pairs = self.transposed([self.load(builder.gep(at, [x]), _PAIR) for at in sources])
+                for pair, places in zip(pairs, self.tiles(turned, x), strict=True):
+                    for first, place in zip((0, _LINES), places, strict=True):
+                        self.store(self.picked(pair, pair, range(first, first + _LINES)), place)
             with self.loop(given["outputs"]) as output:
                 self.weigh(turned, lanes, output, self.at(weighed, output, lanes))
             targets = [self.at(given["target"], line, widths[1]) for line in lines]
-            with self.vectors(widths[1], _LINES) as x:
-                self.transpose(self.tile(weighed, x), [builder.gep(each, [x]) for each in targets])
+            with self.vectors(widths[1], 2 * _LINES) as x:
+                halves = ([self.load(at, _PIXELS) for at in two] for two in self.tiles(weighed, x))
+                pairs = [self.picked(first, second, range(2 * _LINES)) for first, second in halves]
+                for pair, target in zip(self.transposed(pairs), targets, strict=True):
+                    self.store(pair, builder.gep(target, [x]))
 
     def weigh(self, source: ir.Value, stride: ir.Value, output: ir.Value, target: ir.Value) -> None:
         given, builder = self.given, self.builder
         # LLVM takes a vector apart, value by value, unless its length is a power of two.
-        lanes = self.lanes & -self.lanes
-        parts = [_INT64(first) for first in range(0, self.lanes, lanes)]
-        pixels, sums = ir.VectorType(_BYTE, lanes), ir.VectorType(_INT32, lanes)
+        parts = [_INT64(first) for first in range(0, self.lanes, _LINES)]
         start, count = (
             builder.sext(builder.load(builder.gep(given[name], [output])), _INT64)
             for name in ("starts", "counts")
         )
         weights = self.at(given["weights"], output, given["taps"])
-        first, before = self.at(source, start, stride), builder.block
-        with self.loop(count) as tap:
-            totals, results = [builder.phi(sums) for _ in parts], []
-            weight = builder.insert_element(
-                sums(None), builder.load(builder.gep(weights, [tap])), _INT32(0)
-            )
-            weight = builder.shuffle_vector(weight, weight, sums(None))
-            line = self.at(first, tap, stride)
-            for part, total in zip(parts, totals, strict=True):
-                values = builder.zext(self.load(builder.gep(line, [part]), pixels), sums)
-                results.append(builder.add(total, builder.mul(values, weight)))
-                total.add_incoming(sums([1 << (PRECISION_BITS - 1)] * lanes), before)
-                total.add_incoming(results[-1], builder.block)
-        for part, result in zip(parts, results, strict=True):
-            result = builder.ashr(result, sums([PRECISION_BITS] * lanes))
-            for sign, limit in (("<", sums(None)), (">", sums([255] * lanes))):
-                result = builder.select(builder.icmp_signed(sign, result, limit), limit, result)
-            self.store(builder.trunc(result, pixels), builder.gep(target, [part]))
+        first, last = self.at(source, start, stride), builder.sub(count, _INT64(1))
+        initial, before = (_SUMS(None), _each(1 << (PRECISION_BITS - 1))), builder.block
+        with self.loop(count, 2) as tap:
+            totals = [[builder.phi(_SUMS) for _ in initial] for _ in parts]
+            following = builder.add(tap, _INT64(1))
+            # An odd last tap is paired with itself, at a weight of zero.
+            lines = [self.at(first, each, stride) for each in (tap, self.least(following, last))]
+            pairs = [builder.load(builder.gep(weights, [each])) for each in (tap, following)]
+            results = []
+            for part, phis in zip(parts, totals, strict=True):
+                products = self.products([builder.gep(line, [part]) for line in lines], pairs)
+                results.append(list(map(builder.add, phis, products)))
+                for phi, entering, result in zip(phis, initial, results[-1], strict=True):
+                    phi.add_incoming(entering, before)
+                    phi.add_incoming(result, builder.block)
+        for part, (high, low) in zip(parts, results, strict=True):
+            total = builder.add(builder.shl(high, _each(LOW_BITS)), low)
+            self.store(self.as_pixels(total), builder.gep(target, [part]))
 
-    def transpose(self, sources: Sequence[ir.Value], targets: Sequence[ir.Value]) -> None:
-        """Four rounds of interleaving turn 16 vectors of 16 bytes."""
-        half, kind = _LINES // 2, ir.VectorType(_BYTE, _LINES)
-        masks = [
-            ir.VectorType(_INT32, _LINES)(
-                [start + at // 2 + at % 2 * _LINES for at in range(_LINES)]
-            )
+    def products(self, lines: Sequence[ir.Value], pairs: Sequence[ir.Value]) -> Iterator[ir.Value]:
+        """Weigh two lines by each pair of 16-bit weights, and add them: one instruction on x86."""
+        builder = self.builder
+        first, second = (builder.zext(self.load(line, _PIXELS), _SHORTS) for line in lines)
+        order = [at + line * _LINES for at in _UNPACKED for line in range(2)]
+        pixels = builder.sext(self.picked(first, second, order), _PRODUCTS)
+        for pair in pairs:
+            lone = builder.insert_element(_SUMS(None), pair, _INT32(0))
+            weights = builder.bitcast(self.picked(lone, lone, [0] * _LINES), _WEIGHTS)
+            terms = builder.mul(pixels, builder.sext(weights, _PRODUCTS))
+            yield builder.add(*(self.picked(terms, terms, range(at, 32, 2)) for at in range(2)))
+
+    def as_pixels(self, sums: ir.Value) -> ir.Value:
+        builder = self.builder
+        values = builder.trunc(builder.ashr(sums, _each(PRECISION_BITS)), _SHORTS)
+        values = self.picked(values, values, _UNPACKED)
+        for sign, limit in (("<", _SHORTS(None)), (">", _SHORTS([255] * _LINES))):
+            values = builder.select(builder.icmp_signed(sign, values, limit), limit, values)
+        return builder.trunc(values, _PIXELS)
+
+    def transposed(self, vectors: list[ir.Value]) -> list[ir.Value]:
+        """Four rounds of interleaving turn two squares of 16 bytes, which lie side by side."""
+        half = _LINES // 2
+        orders = [
+            [side + start + at // 2 + at % 2 * 32 for side in (0, _LINES) for at in range(_LINES)]
             for start in (0, half)
         ]
-        vectors = [self.load(each, kind) for each in sources]
         for _ in range(4):
             pairs = zip(vectors[:half], vectors[half:], strict=True)
-            vectors = [self.builder.shuffle_vector(*pair, mask) for pair in pairs for mask in masks]
-        for vector, target in zip(vectors, targets, strict=True):
-            self.store(vector, target)
+            vectors = [self.picked(*pair, order) for pair in pairs for order in orders]
+        return vectors
 
-    def tile(self, scratch: ir.Value, x: ir.Value) -> list[ir.Value]:
+    def tiles(self, scratch: ir.Value, x: ir.Value) -> list[list[ir.Value]]:
+        """Give where each line of those two squares lies in the scratch space."""
         first = self.at(scratch, x, _INT64(_LINES))
-        return [self.builder.gep(first, [_INT64(at * _LINES)]) for at in range(_LINES)]
+        return [
+            [self.builder.gep(first, [_INT64((side + at) * _LINES)]) for side in (0, _LINES)]
+            for at in range(_LINES)
+        ]
+
+    def picked(self, first: ir.Value, second: ir.Value, lanes: Sequence[int]) -> ir.Value:
+        mask = ir.VectorType(_INT32, len(lanes))(list(lanes))
+        return self.builder.shuffle_vector(first, second, mask)
 
     @contextmanager
     def loop(self, stop: ir.Value, step: int = 1) -> Iterator[ir.Value]:

@@ -44,8 +44,10 @@ class Runner:
         if not kernel or not planned:
             return self.reference.run(source, target)
         _, blocks, tables, can_stream = planned
+        # A block of a long chain is written straight into its part of the whole output.
+        whole = target.base if isinstance(target.base, np.ndarray) else target
         streams = (
-            can_stream and target.nbytes >= _STREAM_BYTES and target.ctypes.data % LINE_BYTES == 0
+            can_stream and whole.nbytes >= _STREAM_BYTES and target.ctypes.data % LINE_BYTES == 0
         )
         arguments = source.view(np.uint8), target.view(np.uint8), *tables, streams
         threads = min(threads, (source.nbytes + target.nbytes) // BYTES_PER_THREAD)

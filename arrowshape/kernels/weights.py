@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 PRECISION_BITS = 22
+LOW_BITS = 11
+"""Weights are split here, since 16-bit multiplications are up to twice as fast."""
 _CACHED_SIZE = 1 << 14
 
 Floats = NDArray[np.float64]
@@ -60,10 +62,20 @@ class Weights:
         )
 
     @cached_property
+    def paired(self) -> NDArray[np.int16]:
+        """For each two taps, the high bits of both weights, and then the low bits of both."""
+        outputs, taps = self.values.shape
+        pairs = np.zeros((outputs, taps + taps % 2), np.int32)
+        pairs[:, :taps] = self.fixed_point
+        pairs = pairs.reshape(outputs, -1, 2)
+        both = np.concatenate([pairs >> LOW_BITS, pairs % (1 << LOW_BITS)], axis=2)
+        return both.astype(np.int16)
+
+    @cached_property
     def arguments(self) -> tuple[int, ...]:
         """What a compiled kernel takes: three addresses, the taps and the outputs."""
-        arrays = self.starts, self.counts, self.fixed_point
-        return *(each.ctypes.data for each in arrays), *self.values.shape[::-1]
+        arrays = self.starts, self.counts, self.paired
+        return *(each.ctypes.data for each in arrays), 2 * self.paired.shape[1], len(self.starts)
 
     @cached_property
     def mirrored(self) -> Weights:

@@ -25,7 +25,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from arrowshape.kernels.disk_cache import checked_entries
-from arrowshape.kernels.schedule import LINE_BYTES, Offsets
+from arrowshape.kernels.schedule import LINE_BYTES, SWEEP_BITS, Offsets
 from arrowshape.kernels.stage import Operator, can_overflow, fitting_range
 from arrowshape.kernels.tiles import DIRECT_SHUFFLE_SOURCES, Shuffle
 from arrowshape.version import __version__
@@ -85,6 +85,7 @@ def build(recipe: Recipe) -> Kernel | None:
         constants: Bytes,
         source_lines: Offsets,
         target_lines: Offsets,
+        sweeps: Offsets,
         streams: bool,
         first: int,
         last: int,
@@ -103,10 +104,15 @@ def build(recipe: Recipe) -> Kernel | None:
                 next_read += start * levels[level, 3] if pick < 0 else picks[pick + start]
                 next_write += start * levels[level, 4]
                 next_constant += start * levels[level, 5]
+            fetch_read, fetch_write = next_read * source_size, next_write * target_size
+            if sweeps[0]:
+                fetch_read = sweeps[0] + (block * sweeps[1] >> SWEEP_BITS)
+            if sweeps[2]:
+                fetch_write = sweeps[2] + (block * sweeps[3] >> SWEEP_BITS)
             for tile in range(len(tiles) if block > first else 0):
-                _prefetch(source, next_read * source_size, source_lines, tile)
+                _prefetch(source, fetch_read, source_lines, tile)
                 if not streams:
-                    _prefetch(target, next_write * target_size, target_lines, tile)
+                    _prefetch(target, fetch_write, target_lines, tile)
                 overflowed |= _move_tile(
                     key, source, target, constants, vectors,
                     read + tiles[tile, 0], write + tiles[tile, 1], constant + tiles[tile, 2],
@@ -122,7 +128,7 @@ def build(recipe: Recipe) -> Kernel | None:
     data, output = types.Array(types.uint8, 1, "C", readonly=True), types.uint8[::1]
     row, table, index = types.int64[::1], types.int64[:, ::1], types.int64
     signature = types.boolean(
-        data, output, table, row, table, row, data, table, table, types.boolean, index, index
+        data, output, table, row, table, row, data, table, table, row, types.boolean, index, index
     )
     options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     compiled: Kernel

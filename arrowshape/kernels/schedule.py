@@ -27,6 +27,10 @@ _LANES = {1: 16, 2: 8, 4: 8, 8: 4}
 """Values in a vector, by their size. Small ones keep to 16 bytes, where shuffles are cheap."""
 _WRITE_BIAS = {1: 1, 2: 2, 4: 4, 8: 4}
 """How much longer a block's runs are in the target than in the source, as measured best."""
+_SHORT_RUN_BYTES = 1 << 11
+_SWEPT_BAND_BYTES, _SWEPT_ROW_BYTES = 1 << 19, 3 << 20
+"""The most that may be fetched ahead in the source and in the target, and still be cached."""
+SWEEP_BITS = 16
 _LONG_LOOP = 1 << 12
 _MOST_TILES = 1 << 16
 
@@ -48,6 +52,17 @@ class Tables(NamedTuple):
     source_lines: Offsets
     """The cache lines of a block, in bytes, shared out among its tiles to prefetch."""
     target_lines: Offsets
+    sweeps: Offsets
+    """For the source and then the target: the two fields of a `_Sweep`."""
+
+
+class _Sweep(NamedTuple):
+    """Prefetching in plain address order, which memory serves faster than a transpose's order."""
+
+    ahead: int = 0
+    """How many bytes ahead of the work it runs. With zero, the next block is fetched instead."""
+    pace: int = 0
+    """The bytes for each block, with `SWEEP_BITS` of fraction."""
 
 
 class Schedule(NamedTuple):
@@ -73,7 +88,7 @@ def schedule(stage: Stage, rows: int) -> Schedule | None:
     loops, tile = stage.loops_over(rows), tile_for(stage)
     if loops[0].size < tile.extents[0]:
         return None
-    block = _block(stage, loops, tile.extents)
+    block, sweeps = _blocking(stage, loops, tile.extents, rows)
 
     # Constants are repeated across the tile, so that a store finds its own side by side.
     varies = np.array([bool(loop.constant) for loop in loops])
@@ -105,8 +120,9 @@ def schedule(stage: Stage, rows: int) -> Schedule | None:
         np.stack([reads, writes, lookups], axis=1),
         np.concatenate([loads, stores, *operands]),
         constants.ravel().view(np.uint8),
-        _lines(reads, loads, tile.shuffle.load_width, stage.source_type.itemsize),
-        _lines(writes, stores, len(tile.shuffle.stores[0]), stage.target_type.itemsize),
+        _lines(reads, loads, tile.shuffle.load_width, stage.source_type.itemsize, sweeps[0]),
+        _lines(writes, stores, len(tile.shuffle.stores[0]), stage.target_type.itemsize, sweeps[1]),
+        np.array(sweeps, np.int64).ravel(),
     )
     run = run_length(loops, tile.extents, target_order(loops))
     runs = stores[:: math.ceil(run / len(tile.shuffle.stores[0]))]
@@ -125,13 +141,39 @@ def _can_stream(run: int, runs: Offsets, origins: Offsets) -> bool:
     return run > LINE_BYTES or len(np.unique(runs % _PAGE_BYTES)) == len(runs)
 
 
-def _block(stage: Stage, loops: Sequence[Loop], tile: Sequence[int]) -> list[int]:
+def _blocking(
+    stage: Stage, loops: Sequence[Loop], tile: Sequence[int], rows: int
+) -> tuple[list[int], tuple[_Sweep, _Sweep]]:
+    """Choose the block, and how to prefetch the source and the target."""
+    usual, order = _block(stage, loops, tile, _BLOCK_BYTES), source_order(loops)
+    itemsize, row_bytes = stage.source_type.itemsize, stage.target_size * stage.target_type.itemsize
+    strides = [loop.source if isinstance(loop.source, int) else 0 for loop in loops]
+    reads_all_forwards = stage.source_size == stage.target_size and min(strides) > 0
+    runs = (run_length(loops, usual, each) for each in (order, target_order(loops)))
+    if reads_all_forwards and max(runs) * itemsize < _SHORT_RUN_BYTES:
+        is_small = row_bytes <= _SWEPT_ROW_BYTES
+        # Blocks go along a band of the source while the next is fetched. Smaller blocks make
+        # thinner bands, which leave room in the cache for a larger row.
+        share = 4 if not is_small else 2 if row_bytes > _SWEPT_ROW_BYTES // 3 else 1
+        block = _block(stage, loops, tile, _BLOCK_BYTES // share)
+        band = itemsize * max(
+            n * stride * (n > 1) for n, stride in zip(block, strides, strict=True)
+        )
+        if band <= _SWEPT_BAND_BYTES:
+            blocks = math.prod(-(-loop.size // n) for loop, n in zip(loops, block, strict=True))
+            source = _Sweep(band, (rows * stage.source_size * itemsize << SWEEP_BITS) // blocks)
+            target = _Sweep(row_bytes, (rows * row_bytes << SWEEP_BITS) // blocks)
+            return block, (source, target if is_small else _Sweep())
+    return usual, (_Sweep(), _Sweep())
+
+
+def _block(stage: Stage, loops: Sequence[Loop], tile: Sequence[int], nbytes: int) -> list[int]:
     """Grow the tile, always on the side whose runs are shorter, until it fills the budget."""
     sides = [
         (target_order(loops), stage.target_type.itemsize / _WRITE_BIAS[stage.target_type.itemsize]),
         (source_order(loops), stage.source_type.itemsize),
     ]
-    budget = _BLOCK_BYTES // max(stage.source_type.itemsize, stage.target_type.itemsize)
+    budget = nbytes // max(stage.source_type.itemsize, stage.target_type.itemsize)
     block = list(tile)
     while math.prod(block) < budget:
         order, _ = min(sides, key=lambda side: run_length(loops, block, side[0]) * side[1])
@@ -175,9 +217,12 @@ def _levels(
     return np.array(levels, np.int64), np.array(picks, np.int64)
 
 
-def _lines(tiles: Offsets, vectors: Offsets, width: int, itemsize: int) -> Offsets:
-    """List a block's cache lines in address order, in equal shares."""
-    touched = grid([tiles, vectors, np.array([0, width - 1])]) * itemsize
-    lines = np.unique(touched // LINE_BYTES) * LINE_BYTES
+def _lines(tiles: Offsets, vectors: Offsets, width: int, itemsize: int, sweep: _Sweep) -> Offsets:
+    """List the cache lines to fetch during a block, in address order and in equal shares."""
+    if sweep.ahead:
+        lines = np.arange(0, (sweep.pace >> SWEEP_BITS) + 1, LINE_BYTES)
+    else:
+        touched = grid([tiles, vectors, np.array([0, width - 1])]) * itemsize
+        lines = np.unique(touched // LINE_BYTES) * LINE_BYTES
     slots = math.ceil(len(lines) / len(tiles)) * len(tiles)
     return lines[np.arange(slots) * len(lines) // slots].reshape(len(tiles), -1)

@@ -33,6 +33,10 @@ class Fields:
     def has_null_rows(self) -> bool:
         return any(part.has_null_rows for part in self.parts)
 
+    @property
+    def has_null_values(self) -> bool:
+        return any(part.has_null_values for part in self.parts)
+
     def valid(self) -> NDArray[np.bool_]:
         return np.asarray(np.logical_and.reduce([part.valid() for part in self.parts]))
 

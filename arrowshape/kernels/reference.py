@@ -17,7 +17,8 @@ _SHORT_LOOP = 4
 class Reference:
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
-        self._constants = stage.constants(stage.loops)
+        ufuncs = [getattr(np, each.operator) for each in stage.operations]
+        self._operations = list(zip(ufuncs, stage.constants(stage.loops), strict=True))
         self._checked = can_overflow(stage.source_type, stage.target_type)
         self._start = stage.source_start
         self._shape: list[int] = []
@@ -56,25 +57,30 @@ class Reference:
 
     def run(self, source: NDArray[Any], target: NDArray[Any]) -> bool:
         """Fill `target`, and tell whether any value was out of range. Those become zero."""
+        if target.nbytes <= _BLOCK_BYTES:
+            return self._run_block(source, target)
         reads, writes = self._stage.source_size, self._stage.target_size
         step = max(1, _BLOCK_BYTES // (writes * target.itemsize))
         overflowed = False
         for row in range(0, len(source) // reads, step):
-            values = self.moved(source[row * reads : (row + step) * reads])
-            if self._checked and (misfits := self.misfits(values)).any():
-                values, overflowed = np.where(misfits, 0, values), True
-            self._convert(
-                values, target[row * writes : (row + step) * writes].reshape(values.shape)
+            overflowed |= self._run_block(
+                source[row * reads : (row + step) * reads],
+                target[row * writes : (row + step) * writes],
             )
         return overflowed
 
-    def _convert(self, values: NDArray[Any], target: NDArray[Any]) -> None:
-        with np.errstate(all="ignore"):
-            if target.shape[-1] <= _SHORT_LOOP:
-                # NumPy would enter its innermost loop once for every few values.
-                for last in range(target.shape[-1]):
-                    np.copyto(target[..., last], values[..., last], casting="unsafe")
-            else:
-                np.copyto(target, values, casting="unsafe")
-            for operation, constants in zip(self._stage.operations, self._constants, strict=True):
-                getattr(np, operation.operator)(target, constants, out=target)
+    @np.errstate(all="ignore")
+    def _run_block(self, source: NDArray[Any], target: NDArray[Any]) -> bool:
+        values, overflowed = self.moved(source), False
+        if self._checked and (misfits := self.misfits(values)).any():
+            values, overflowed = np.where(misfits, 0, values), True
+        target = target.reshape(values.shape)
+        if values.shape[-1] <= _SHORT_LOOP:
+            # NumPy would enter its innermost loop once for every few values.
+            for last in range(values.shape[-1]):
+                target[..., last] = values[..., last]
+        else:
+            target[...] = values
+        for ufunc, constants in self._operations:
+            ufunc(target, constants, target)
+        return overflowed

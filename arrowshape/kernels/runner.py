@@ -17,7 +17,6 @@ from arrowshape.kernels.threads import split
 BYTES_PER_THREAD = 1 << 20
 
 _TINY_BYTES = 1 << 15
-_SMALL_BYTES = 1 << 18
 _COMPILE_AFTER_BYTES = 1 << 24
 _STREAM_BYTES = 1 << 25
 """An output this large would leave the cache before it is read, so it need not enter."""
@@ -33,8 +32,7 @@ class Runner:
 
     def expect(self, nbytes: int) -> None:
         """Count a batch toward compiling, so that a stream of modest ones gets there too."""
-        if nbytes >= _SMALL_BYTES:
-            self._bytes_seen += nbytes
+        self._bytes_seen += nbytes
 
     def run(self, source: NDArray[Any], target: NDArray[Any], threads: int) -> bool:
         """Fill `target`, and tell whether any value was out of range."""

@@ -79,8 +79,8 @@ class Call:
     def raw(self, arrays: Sequence[NDArray[Any]]) -> Sequence[Any]:
         """Feed rows-first arrays, and give the outputs as the model does."""
         rows, feeds = len(arrays[0]), {}
-        for feed, array in zip(self.feeds, arrays, strict=True):
-            axis = feed.reading.axis
+        for at, feed in enumerate(self.feeds):
+            array, axis = arrays[at], feed.reading.axis
             if not feed.row_shape:
                 array = array.reshape(rows)
             if axis != 0:
@@ -103,8 +103,9 @@ class Call:
         self, arrays: Sequence[NDArray[Any]], results: Sequence[Result]
     ) -> list[NDArray[Any]]:
         count = len(arrays[0])
-        rows = self.fixed_rows or count
-        if count < rows:  # Copies of a real row stay within every range that the model expects.
-            arrays = [array[np.minimum(np.arange(rows), count - 1)] for array in arrays]
-        pairs = zip(results, self.raw(arrays), strict=True)
-        return [result.split(values, rows)[:count] for result, values in pairs]
+        if self.fixed_rows and count < self.fixed_rows:
+            # Copies of a real row stay within every range that the model expects.
+            rows = np.minimum(np.arange(self.fixed_rows), count - 1)
+            return [each[:count] for each in self([array[rows] for array in arrays], results)]
+        outputs = self.raw(arrays)
+        return [result.split(outputs[at], count) for at, result in enumerate(results)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,7 @@ class Port:
     labels: tuple[str, ...] | None = None
     """The classes of an output that maps them to scores."""
 
-    @property
+    @cached_property
     def dtype(self) -> np.dtype[Any]:
         if self.type_name == "string":
             return np.dtype(object)

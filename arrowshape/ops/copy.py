@@ -17,6 +17,8 @@ from arrowshape.ops.actions import cannot_cast
 from arrowshape.ops.base import Op, Out
 
 _BLOCK_VALUES = 1 << 22
+_SMALL_BYTES = 1 << 18
+"""Batches below this never count toward compiling."""
 _BOOL = np.dtype(bool)
 
 
@@ -34,7 +36,8 @@ class Copy(Op):
         return self.program.passes
 
     def expect(self, rows: int) -> None:
-        self.program.expect(rows * self._source_bytes)
+        if (nbytes := rows * self._source_bytes) >= _SMALL_BYTES:
+            self.program.expect(nbytes)
 
     def run(self, batch: Rows, out: Out = None) -> Rows:
         """Unlike other ops, this takes null rows, and keeps them."""

@@ -54,20 +54,13 @@ class Score(Op):
 
     def run(self, batch: Any, out: Out = None) -> Any:
         parts, count = batch.parts if isinstance(batch, Fields) else [batch], len(batch)
-        if (
-            self._is_plain
-            and count <= self._rows
-            and not any(part.has_null_values for part in parts)
-        ):
+        if self._is_plain and count <= self._rows and not batch.has_null_values:
             # One served row would notice the general path.
             arrays = [
-                part.numbers().reshape(count, *shape)
-                for part, shape in zip(parts, self._shapes, strict=True)
+                part.numbers().reshape(count, *self._shapes[at]) for at, part in enumerate(parts)
             ]
-            outputs = [
-                Rows(values.ravel(), size)
-                for values, size in zip(self._scored(arrays), self._sizes, strict=True)
-            ]
+            scored = self._scored(arrays)
+            outputs = [Rows(scored[at].ravel(), size) for at, size in enumerate(self._sizes)]
         else:
             outputs = self._by_shape(parts, count)
         return Fields(outputs) if self._gives_struct else outputs[0]

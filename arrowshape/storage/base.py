@@ -104,7 +104,7 @@ class ColumnType:
         """The shape of a row in a batch, where a plain value is a row of one."""
         return (1,) if self.stored is None else self.stored.shape
 
-    @property
+    @cached_property
     def is_open(self) -> bool:
         return None in self.shape
 

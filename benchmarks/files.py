@@ -104,8 +104,10 @@ def backfills(sizes: dict[str, tuple[int, ...]]) -> None:
                 check(paths[1], nbytes // BLOCK.nbytes * len(BLOCK))
                 times = race(
                     {"ours": partial(transform, *paths), "copy": partial(copy, *paths)},
-                    rounds=5,
-                    patience=20,
+                    rounds=7,
+                    patience=45,
+                    # Or only the copy, which truncates its target, would reuse its page cache.
+                    reset=Path(paths[1]).unlink,
                 )
             rate = f"{nbytes / 1e6 / times['ours']:.0f} MB/s"
             row(

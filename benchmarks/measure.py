@@ -74,15 +74,19 @@ def race(
     rounds: int = 15,
     patience: float = 3,
     pause: float = 0,
+    reset: Callable[[], object] | None = None,
 ) -> dict[str, float]:
     """Give median times, interleaved. One that has used up `patience` seconds sits out.
 
     A `pause` before each lets threads that spin after their work, as BLAS's do, go to sleep.
+    `reset` runs before each too, and is not timed.
     """
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, work in contenders.items():
             if sum(times[name]) < patience:
+                if reset:
+                    reset()
                 if pause:
                     time.sleep(pause)
                 times[name].append(seconds(work))

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import hashlib
+import threading
 import zlib
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 
+from arrowshape import cpus
 from arrowshape.errors import TensorError
 from arrowshape.files.locations import Location
 from arrowshape.files.sources import open_source
@@ -36,8 +39,21 @@ class Receipts:
                     (column, each.to_json()) for column, each in pipelines.items()
                 )
 
-    def of(self, source: Location) -> bytes:
-        return _hashed((_contents(source), self._job))
+    def of(self, source: Location, abandoned: threading.Event | None = None) -> bytes:
+        return _hashed((_contents(source, abandoned), self._job))
+
+    @contextmanager
+    def coming(self, source: Location) -> Iterator[Callable[[], bytes]]:
+        """Checksum the source in another thread, while the job waits on its own disk."""
+        if cpus.thread_limit() < 2:
+            yield lambda: self.of(source)
+            return
+        abandoned = threading.Event()
+        with ThreadPoolExecutor(1, "arrowshape-checksum") as pool:
+            try:
+                yield pool.submit(self.of, source, abandoned).result
+            finally:
+                abandoned.set()
 
     def is_done(self, source: Location, target: Location) -> bool:
         """Tell whether the target was made from this very source by this very job."""
@@ -62,13 +78,13 @@ def _described(pipeline: Pipeline) -> list[object]:
     ]
 
 
-def _contents(source: Location) -> object:
+def _contents(source: Location, abandoned: threading.Event | None) -> object:
     """Checksum a whole file, or take an object store's word for it."""
     with source.open() as file:
         if tag := file.metadata().get("ETag"):
             return file.size(), tag
         checksum, piece = 0, bytearray(_PIECE_BYTES)
-        while count := file.readinto(piece):
+        while (count := file.readinto(piece)) and not (abandoned and abandoned.is_set()):
             checksum = zlib.crc32(memoryview(piece)[:count], checksum)
         return file.size(), checksum
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -57,13 +57,13 @@ class Shard:
 
     def run(self, progress: Progress | None = None) -> None:
         stamp = self.source.stamp() if self.receipts else None
-        with self._planned() as (source, jobs, sink):
-            notes = {receipts.KEY: self.receipts.of(self.source)} if self.receipts else {}
+        coming = self.receipts.coming(self.source) if self.receipts else nullcontext()
+        with self._planned() as (source, jobs, sink), coming as receipt:
             groups = _read_ahead(_row_groups(source, jobs, progress))
             try:
                 with atomically(self.target, overwrite=self.overwrite) as file, closing(groups):
                     try:
-                        sink.write(file, groups, notes)
+                        sink.write(file, groups, receipt)
                     finally:  # A change is also the likelier cause of any failure.
                         if stamp:
                             self.source.check_unchanged(stamp)

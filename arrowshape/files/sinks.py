@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from arrowshape.files import parquet_options, spark
+from arrowshape.files import parquet_options, receipts, spark
 from arrowshape.files.compaction import retyped, with_used_dictionaries
 from arrowshape.files.sources.base import Format, Source
 from arrowshape.files.sources.ipc import Ipc
@@ -16,6 +16,8 @@ from arrowshape.types.value_types import WITHOUT_VIEWS
 
 Paths = Collection[tuple[int, ...]]
 """The places in a schema of the columns that were written, and did not pass through."""
+Receipt = Callable[[], bytes] | None
+"""It takes time to make, so it is asked for as late as the format allows."""
 
 
 class Sink:
@@ -39,12 +41,12 @@ class Sink:
             self._options = {"options": options}
             parquet_options.check_for_ipc(source, schema, written)
 
-    def write(self, file: Any, groups: Iterable[pa.Table], notes: Mapping[bytes, bytes]) -> None:
-        """Write `notes` beside the schema's metadata, so that the schema passes through."""
-        notes = {**self._notes, **notes}
+    def write(self, file: Any, groups: Iterable[pa.Table], receipt: Receipt) -> None:
+        """Write the receipt beside the schema's metadata, so that the schema passes through."""
         if self._format == "parquet":
-            self._parquet(file, groups, notes)
+            self._parquet(file, groups, receipt)
             return
+        notes = self._noted(receipt)
         batches = (batch for group in groups for batch in group.to_batches())
         if self._format == "ipc file":
             with pa.ipc.new_file(file, self.schema, metadata=notes, **self._options) as writer:
@@ -59,7 +61,10 @@ class Sink:
             for batch in batches:
                 writer.write_batch(batch)
 
-    def _parquet(self, file: Any, groups: Iterable[pa.Table], notes: Mapping[bytes, bytes]) -> None:
+    def _noted(self, receipt: Receipt) -> dict[bytes, bytes]:
+        return {**self._notes, **({receipts.KEY: receipt()} if receipt else {})}
+
+    def _parquet(self, file: Any, groups: Iterable[pa.Table], receipt: Receipt) -> None:
         with pq.ParquetWriter(file, self.schema, **self._options) as writer:
             is_first = True
             for group in groups:
@@ -70,7 +75,7 @@ class Sink:
                 writer.write_table(group if is_first else with_used_dictionaries(group))
                 is_first = False
                 del group  # Or it would stay while the next is read.
-            writer.add_key_value_metadata(notes)
+            writer.add_key_value_metadata(self._noted(receipt))
 
 
 def _for_parquet(kind: pa.DataType) -> pa.DataType:

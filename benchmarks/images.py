@@ -26,7 +26,7 @@ SCALE, SHIFT = (
 )
 
 
-def jpegs(count: int, height: int, width: int) -> list[bytes]:
+def jpegs(count: int, height: int, width: int, **saving: int) -> list[bytes]:
     """Real photos, of varied sizes. Large ones are tiled, so that they keep their detail."""
     files, random = [], np.random.default_rng(0)
     for at in range(min(count, 64)):
@@ -34,7 +34,7 @@ def jpegs(count: int, height: int, width: int) -> list[bytes]:
         size = (width, height - int(random.integers(0, 48)))[:: -1 if at % 4 == 3 else 1]
         file = io.BytesIO()
         Image.fromarray(np.tile(photo, (tiles, tiles, 1))).resize(size).save(
-            file, "JPEG", quality=90
+            file, "JPEG", **({"quality": 90} | saving)
         )
         files.append(file.getvalue())
     return [files[at % len(files)] for at in range(count)]
@@ -117,6 +117,7 @@ def whole_trip(title: str, files: list[bytes]) -> None:
     )
     floor = min(times.pop(name) for name in floors)
     cells = [ratio(each / floor) for each in times.values()]
+    title += f", {np.mean([len(each) for each in files]) / 1000:,.0f} kB"
     row(title, f"{len(files) / floor:,.0f} a second", *cells, *["-"] * (5 - len(cells)))
 
 
@@ -142,7 +143,9 @@ def main() -> None:
     torch.set_num_threads(1)
     sets = {"500x375": jpegs(512, 375, 500), "4000x3000": jpegs(8, 3000, 4000)}
     header("JPEGs of about", "Floor", "arrowshape", "OpenCV", "Pillow", "polars-cv", "torchvision")
-    for title, files in sets.items():
+    # The floor follows a file's bytes, and the work after it does not.
+    finer = jpegs(512, 375, 500, quality=96, subsampling=0)
+    for title, files in [("500x375", finer), *sets.items()]:
         whole_trip(title, files)
     print()
     header("`resize` alone, from", "Pillow's time over ours", "PyTorch's")

@@ -17,6 +17,8 @@ _STREAK_SECONDS = 1.0
 """Kernels that are asked for this soon after one another share one wait."""
 
 _jobs: dict[Hashable, Future[Any]] = {}
+_ready: dict[Hashable, Any] = {}
+"""The jobs' results again: a future takes a lock, which every picture would pay for."""
 _compiling = threading.RLock()
 _deadline = _busy_until = 0.0
 
@@ -29,6 +31,8 @@ def wants_kernel(repays: bool) -> bool:
 def kernel(build: Callable[..., Any], *recipe: Hashable) -> Any:
     """Give what `build(*recipe)` makes, or `None` if that is not ready in time."""
     key = build, *recipe
+    if key in _ready:
+        return _ready[key]
     if (job := _jobs.get(key)) is None:
         job = _jobs.setdefault(key, fresh := Future[Any]())
         if job is fresh:
@@ -52,7 +56,7 @@ def _start(job: Future[Any], key: tuple[Any, ...]) -> None:
         global _busy_until
         try:
             with _compiling:
-                result = key[0](*key[1:])
+                result = _ready[key] = key[0](*key[1:])
             _busy_until = time.monotonic() + _STREAK_SECONDS
             job.set_result(result)
         except BaseException as error:

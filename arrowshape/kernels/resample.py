@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -58,8 +59,8 @@ def resampled(values: NDArray[Any], axis: int, weights: Weights) -> NDArray[Any]
     oriented = weights.mirrored if layout.flips[axis].step else weights
     result = np.empty(layout.result_shape, np.uint8)
     scratch = np.empty((size + len(weights.starts)) * lanes * is_across + LINE_BYTES, np.uint8)
-    first, second, third = (each.ctypes.data for each in (source, result, scratch))
-    addresses = first, second, third + -third % LINE_BYTES
+    start = _address(scratch)
+    addresses = source.ctypes.data, _address(result), start + -start % LINE_BYTES
     kernel(*addresses, *source.strides[:2], outer, size, inner, *oriented.arguments)
     return result.transpose(layout.inverse)[layout.flips]
 
@@ -100,6 +101,11 @@ def _layout(shape: tuple[int, ...], strides: tuple[int, ...], axis: int, outputs
         (math.prod(sizes[:at]), sizes[at], math.prod(sizes[at + 1 :])),
         (*sizes[:at], outputs, *sizes[at + 1 :]),
     )
+
+
+def _address(array: NDArray[Any]) -> int:
+    """Quicker than `array.ctypes.data`, during which other threads wait for the GIL."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
 
 
 def _build(is_across: bool, lanes: int) -> Any:

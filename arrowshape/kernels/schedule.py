@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from arrowshape import cpus
 from arrowshape.kernels.stage import Loop, Stage, grid, offsets, row_major_strides
 from arrowshape.kernels.tiles import (
     Shuffle,
@@ -151,6 +152,9 @@ def _blocking(
     reads_all_forwards = stage.source_size == stage.target_size and min(strides) > 0
     runs = (run_length(loops, usual, each) for each in (order, target_order(loops)))
     if reads_all_forwards and max(runs) * itemsize < _SHORT_RUN_BYTES:
+        # Larger blocks measured best with 1 MiB of second-level cache, and sweeps with half.
+        if not cpus.has_small_cache():
+            return _block(stage, loops, tile, 2 * _BLOCK_BYTES), (_Sweep(), _Sweep())
         is_small = row_bytes <= _SWEPT_ROW_BYTES
         # Blocks go along a band of the source while the next is fetched. Smaller blocks make
         # thinner bands, which leave room in the cache for a larger row.

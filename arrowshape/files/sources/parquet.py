@@ -104,17 +104,25 @@ class Parquet(Source):
             "." in name for name in names
         )
         if columns is not None or step >= group.num_rows or not (whole and can_part):
-            yield from self._file.iter_batches(step, [index], columns, use_threads=False)
+            yield from self._read(index, step, columns)
             return
         coded, done = self._file.read_row_group(index, whole, use_threads=False), 0
         rest = [name for name in names if name not in whole]
-        for batch in self._file.iter_batches(step, [index], rest, use_threads=False):
+        for batch in self._read(index, step, rest):
             arrays = [
                 coded[name].slice(done, len(batch)) if name in whole else batch[name]
                 for name in names
             ]
             yield from pa.Table.from_arrays(arrays, schema=self.schema).to_batches()
             done += len(batch)
+
+    def _read(self, index: int, step: int, columns: list[str] | None) -> Iterator[pa.RecordBatch]:
+        left = self.metadata.row_group(index).num_rows
+        reader = self._file.iter_batches(step, [index], columns, use_threads=False)
+        for batch in reader:
+            if not (left := left - len(batch)):
+                reader.close()  # For one huge row of lists, it holds ten times the row.
+            yield batch
 
 
 def _timestamps(array: pa.Array) -> Any:

@@ -21,6 +21,7 @@ from benchmarks.measure import (
     random_rows,
     ratio,
     row,
+    seconds,
 )
 
 TO_CHW = ash.Pipeline().permute("CHW")
@@ -67,7 +68,7 @@ def batches(path: str) -> pa.RecordBatchReader:
     )
 
 
-def copy(source: str, target: str) -> None:
+def copy(source: str, target: str) -> float:
     """With the writer's best options for binary, and synced to disk as ours is."""
     reader = batches(source)
     with Path(target).open("wb") as file:
@@ -81,6 +82,7 @@ def copy(source: str, target: str) -> None:
                 writer.write_batch(batch)
         file.flush()
         os.fsync(file.fileno())
+    return memory_mb()
 
 
 def check(path: str, rows: int) -> None:
@@ -131,7 +133,30 @@ def scans() -> None:
     print(f"\n`scan_parquet` to model input is {gain} as fast from packed rows as from lists.")
 
 
+def extremes() -> None:
+    def write(path: Path, column: pa.Array) -> None:
+        pq.write_table(pa.table({"t": column}), path, write_statistics=False)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        times = []
+        for count in (500, 5000):
+            (folder := Path(scratch, str(count))).mkdir()
+            for at in range(count):
+                write(folder / f"{at}.parquet", ash.from_numpy(BLOCK[:2, :4, :5], dims="HWC"))
+            times.append(seconds(partial(transform, str(folder), f"{folder}_out")))
+        print(f"5,000 small files take {ratio(times[1] / times[0])} as long as 500.")
+        column = ash.from_numpy(random_rows("uint8", (5774, 5774, 3), 1), dims="HWC")
+        for name, each in {"lists": column, "packed": ash.Pipeline().to_packed()(column)}.items():
+            write(source := Path(scratch, f"{name}.parquet"), each)
+            ours, theirs = (
+                in_new_process(work, str(source), f"{scratch}/out.parquet")
+                for work in (transform, copy)
+            )
+            print(f"One 100 MB row, {name}, peaks at {ours:,.0f} MB; its copy at {theirs:,.0f} MB.")
+
+
 def main() -> None:
     both = 300_000_000, 3_000_000_000
     backfills(dict.fromkeys(FORMS, both) | {"Parquet of lists": both[:1]})
     scans()
+    extremes()

@@ -32,7 +32,8 @@ class Flat(Storage):
         return read_fixed_lists(array)
 
     def write(self, batch: Rows, column: ColumnType) -> pa.Array:
-        return Rows(flat.without_offset(batch.values), batch.size, batch.validity).to_lists()
+        values, storage = flat.without_offset(batch.values), column.arrow.storage_type
+        return pa.Array.from_buffers(storage, len(batch), [batch.validity], children=[values])
 
     def arrow(self, column: ColumnType) -> pa.DataType:
         return column.spec.to_arrow()

@@ -110,6 +110,15 @@ def test_a_half_finished_folder_job_resumes(tmp_path):
     assert pq.read_table(target / "d.parquet")["image"].to_pylist() == expected
 
 
+def test_receipts_that_go_by_contents_are_honoured(tmp_path):
+    shutil.copytree(DATA / "packed_and_variable" / "finished", tmp_path, dirs_exist_ok=True)
+    source, target = tmp_path / "source", tmp_path / "target"
+    before = {file: file.stat().st_ino for file in target.iterdir()}
+    job = {"image": ash.Pipeline().resize(H=3).to_packed()}
+    ash.transform_file(source, target, job, into={"image": "small"})
+    assert {file: file.stat().st_ino for file in target.iterdir()} == before
+
+
 VERBS = """
     argmax(axis=None)
     cast(value_type)

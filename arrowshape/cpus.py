@@ -1,12 +1,10 @@
-"""The processors: how many threads a kernel or a model may use, and their cache."""
+"""How many threads a kernel or a model may use."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
-from pathlib import Path
 
 import polars as pl
 
@@ -30,12 +28,3 @@ def limited_to(threads: int | None) -> Iterator[None]:
         yield
     finally:
         _allowed.reset(token)
-
-
-@cache
-def has_small_cache() -> bool:
-    """Tell whether a core has under 1 MiB of second-level cache. Only Linux is asked."""
-    with suppress(OSError, ValueError):
-        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text()
-        return int(size.rstrip("K\n")) < 1024
-    return False

@@ -8,7 +8,6 @@ import polars as pl
 import pytest
 
 import arrowshape as ash
-from arrowshape import cpus
 from arrowshape.kernels.schedule import schedule
 from arrowshape.kernels.stage import Loop, Stage
 from tests.helpers import NUMBER_TYPES, ROOT, output_of, pixels, run_python, start_python
@@ -46,7 +45,7 @@ def test_permutes_across_blocks_and_threads(kernels, dtype, shape, order):
 @pytest.mark.parametrize(("is_small", "width"), [(True, 431), (False, 433)])
 def test_long_transposes_with_either_size_of_cache(monkeypatch, is_small, width):
     monkeypatch.setenv("ARROWSHAPE_KERNELS", "numba")
-    monkeypatch.setattr(cpus, "has_small_cache", lambda: is_small)
+    monkeypatch.setattr("arrowshape.kernels.schedule.has_small_cache", lambda: is_small)
     values = pixels(5, (513, width))
     assert np.array_equal(P.permute((1, 0))(values), values.transpose(0, 2, 1))
     stage = Stage(values.dtype, values.dtype, 513 * width, (Loop(width, 1), Loop(513, width)))

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from arrowshape import cpus
 from arrowshape.kernels.stage import Loop, Stage, grid, offsets, row_major_strides
 from arrowshape.kernels.tiles import (
     Shuffle,
@@ -153,7 +155,7 @@ def _blocking(
     runs = (run_length(loops, usual, each) for each in (order, target_order(loops)))
     if reads_all_forwards and max(runs) * itemsize < _SHORT_RUN_BYTES:
         # Larger blocks measured best with 1 MiB of second-level cache, and sweeps with half.
-        if not cpus.has_small_cache():
+        if not has_small_cache():
             return _block(stage, loops, tile, 2 * _BLOCK_BYTES), (_Sweep(), _Sweep())
         is_small = row_bytes <= _SWEPT_ROW_BYTES
         # Blocks go along a band of the source while the next is fetched. Smaller blocks make
@@ -169,6 +171,15 @@ def _blocking(
             target = _Sweep(row_bytes, (rows * row_bytes << SWEEP_BITS) // blocks)
             return block, (source, target if is_small else _Sweep())
     return usual, (_Sweep(), _Sweep())
+
+
+@cache
+def has_small_cache() -> bool:
+    """Tell whether a core has under 1 MiB of second-level cache. Only Linux is asked."""
+    with suppress(OSError, ValueError):
+        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text()
+        return int(size.rstrip("K\n")) < 1024
+    return False
 
 
 def _block(stage: Stage, loops: Sequence[Loop], tile: Sequence[int], nbytes: int) -> list[int]:

@@ -4,7 +4,6 @@ import json
 import re
 import sys
 from functools import partial
-from itertools import zip_longest
 
 import numpy as np
 import polars as pl
@@ -151,6 +150,11 @@ def check_run(pipeline, values=None, spec=HWC):
     planned, expected = accepted(lambda: pipeline.output_spec(spec)), None
     if re.search(r"[0-9]{7}", repr(planned)):
         return  # Within the limits, but too large to run here.
+    verbs = [step["verb"] for step in json.loads(pipeline.to_json())["steps"]]
+    if verbs[:1] == ["encode"] and "decode" not in verbs and planned and planned.size:
+        with pytest.raises(ash.TensorError, match="It is an image file"):  # Of its own length.
+            pipeline(column)
+        return
     try:
         expected = planned and follow(pipeline, values, spec)
     except Misfit:
@@ -263,9 +267,10 @@ def test_type_metadata(name, storage, metadata):
         if planned is None:
             continue
         # Lists and structs promise no sizes, so only their rows can show a shape to be wrong.
-        misdeclared = not pa.types.is_fixed_size_list(storage.type) and not all(
-            size in (None, actual) for size, actual in zip_longest(planned.shape, (4, 6, 3))
+        fits = len(planned.shape) == 3 and all(
+            size in (None, actual) for size, actual in zip(planned.shape, (4, 6, 3), strict=True)
         )
+        misdeclared = not pa.types.is_fixed_size_list(storage.type) and not fits
         run = partial(pipeline.transform, table, "t")
         result = accepted(run) if misdeclared or "permutation" in metadata else run()
         if result is not None:

@@ -140,6 +140,38 @@ def test_polars_columns_read_the_same_and_are_written_once(source, target):
         ).size() + 5_000_000 * (source == "parquet")
 
 
+@pytest.mark.parametrize("target", ["parquet", "arrow"])
+@pytest.mark.parametrize("rows", [5, LONG], ids=["one batch", "sliced"])
+def test_packed_columns_within_others_keep_their_bytes(rows, target):
+    values = np.random.default_rng(0).integers(0, 256, (rows, 20), "uint8")
+    table = pl.DataFrame({"t": WIDE[:rows], "packed": ash.from_numpy(values)})
+    table = table.with_columns(pl.col("packed").tensor.to_packed())
+    table = table.to_arrow(compat_level=pl.CompatLevel.newest()).combine_chunks()
+    packed, row = table["packed"].chunk(0), np.arange(rows)
+    assert packed.type.storage_type == pa.binary_view()
+    inner = pa.StructArray.from_arrays(
+        [packed, row], ["packed", "row"], mask=pa.array(row % 3 == 0)
+    )
+    listed = pa.LargeListArray.from_arrays(np.arange(rows + 1) // 2 * 2, inner)
+    table = table.append_column("inner", inner).append_column("listed", listed)
+    with pa.ipc.new_file("all.arrow", table.schema) as writer:
+        writer.write(table)
+    ash.transform_file("all.arrow", f"out.{target}", FLIP)
+    read = pl.read_parquet if target == "parquet" else pl.read_ipc
+    assert_frame_equal(read(f"out.{target}"), pl.read_ipc("all.arrow"))
+
+
+@pytest.mark.parametrize("target", ["parquet", "arrow"])
+def test_fields_of_the_null_type_beside_text(target):
+    row = pl.int_range(pl.len())
+    inner = pl.struct(text=row.cast(pl.String).str.zfill(30), none=None, nones=[None, None])
+    frame = pl.DataFrame({"t": WIDE}).with_columns(inner=inner, listed=inner.repeat_by(row % 3))
+    frame.write_ipc("all.arrow", compression="uncompressed")
+    ash.transform_file("all.arrow", f"out.{target}", FLIP)
+    read = pl.read_parquet if target == "parquet" else pl.read_ipc
+    assert_frame_equal(read(f"out.{target}"), frame)
+
+
 def test_a_large_dictionary_is_not_repeated_and_keeps_its_order():
     words = pa.array([f"{row:0200}" for row in range(LONG)])
     column = pa.DictionaryArray.from_arrays(

@@ -32,7 +32,7 @@ def detached(batch: pa.RecordBatch, *, copy: bool) -> pa.RecordBatch:
         if plain != storage.type or copy:
             storage = pa.concat_arrays([storage])  # This also trims the children of lists.
         if plain != storage.type:
-            storage = storage.cast(plain).cast(storage.type)
+            storage = recast(recast(storage, plain), storage.type)
         is_extension = isinstance(column, pa.ExtensionArray)
         columns.append(
             pa.ExtensionArray.from_storage(column.type, storage) if is_extension else storage
@@ -69,6 +69,21 @@ def retyped(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> 
     return pa.list_(inner[0], getattr(kind, "list_size", -1)) if is_list else kind
 
 
+def recast(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Cast to a type that differs in its leaves, one leaf at a time.
+
+    pyarrow's cast of the whole gives fields of the null type a wrong length, and in pyarrow 26
+    reads stray memory for an extension type that is stored as views.
+    """
+    if array.type == kind:
+        return array
+    if isinstance(array, pa.ExtensionArray):
+        return recast(array.storage, kind)
+    if isinstance(kind, pa.BaseExtensionType):
+        return pa.ExtensionArray.from_storage(kind, recast(array, kind.storage_type))
+    return _with_children(array, kind, recast) if kind.num_fields else array.cast(kind)
+
+
 def _without_views(kind: pa.DataType) -> pa.DataType:
     if isinstance(kind, pa.BaseExtensionType):
         plain = retyped(kind.storage_type, _without_views)
@@ -93,13 +108,19 @@ def _trimmed(array: pa.Array) -> pa.Array:
         )
     if not _holds_dictionary(kind):
         return array
-    array = pa.concat_arrays([array])
-    own = array.buffers()[: kind.num_buffers]
-    children = (
-        [array.field(at) for at in range(kind.num_fields)]
-        if pa.types.is_struct(kind)
-        else [getattr(array, "values", None)]
-    )
-    if children[0] is None:
+    return _with_children(array, kind, lambda child, _: _trimmed(child))
+
+
+def _with_children(
+    array: pa.Array, kind: pa.DataType, change: Callable[[pa.Array, pa.DataType], pa.Array]
+) -> pa.Array:
+    """Rebuild a struct or a list as `kind`. `change` gets each child, and its type in `kind`."""
+    if not pa.types.is_struct(kind) and not hasattr(array, "values"):
         return array
-    return pa.Array.from_buffers(kind, len(array), own, children=[*map(_trimmed, children)])
+    array = pa.concat_arrays([array])  # It now starts at 0, and its children hold only its rows.
+    children = [
+        change(array.field(at) if pa.types.is_struct(kind) else array.values, kind.field(at).type)
+        for at in range(kind.num_fields)
+    ]
+    own = array.buffers()[: kind.num_buffers]
+    return pa.Array.from_buffers(kind, len(array), own, children=children)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from arrowshape.files import parquet_options, receipts, spark
-from arrowshape.files.compaction import retyped, with_used_dictionaries
+from arrowshape.files.compaction import recast, retyped, with_used_dictionaries
 from arrowshape.files.sources.base import Format, Source
 from arrowshape.files.sources.ipc import Ipc
 from arrowshape.types.value_types import WITHOUT_VIEWS
@@ -97,6 +97,4 @@ def _without_views(kind: pa.DataType) -> pa.DataType:
 def _cast(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
     if column.type == kind:
         return column
-    # One extension type is cast to another only by way of their storage.
-    bare = retyped(kind, lambda leaf: getattr(leaf, "storage_type", leaf))
-    return column.cast(bare).cast(kind)
+    return pa.chunked_array([recast(chunk, kind) for chunk in column.chunks], kind)

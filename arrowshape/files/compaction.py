@@ -31,12 +31,7 @@ def detached(batch: pa.RecordBatch, *, copy: bool) -> pa.RecordBatch:
         plain = retyped(storage.type, _without_views)
         if plain != storage.type or copy:
             storage = pa.concat_arrays([storage])  # This also trims the children of lists.
-        if plain != storage.type:
-            storage = recast(recast(storage, plain), storage.type)
-        is_extension = isinstance(column, pa.ExtensionArray)
-        columns.append(
-            pa.ExtensionArray.from_storage(column.type, storage) if is_extension else storage
-        )
+        columns.append(recast(recast(storage, plain), column.type))
     return pa.record_batch(columns, schema=batch.schema)
 
 

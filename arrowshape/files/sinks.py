@@ -95,6 +95,4 @@ def _without_views(kind: pa.DataType) -> pa.DataType:
 
 
 def _cast(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
-    if column.type == kind:
-        return column
     return pa.chunked_array([recast(chunk, kind) for chunk in column.chunks], kind)

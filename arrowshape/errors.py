@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import difflib
 import importlib
+import re
 import reprlib
 import sys
 import warnings
@@ -13,11 +14,25 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, SupportsIndex
 
+# Path() leaves one slash of a URI's two, and a secret key may itself hold slashes.
+_CREDENTIALS = re.compile(r"(?<=\w\w:/)(/?)[^\s/:@]*:\S{0,1000}@")
+_OPTIONS = re.compile(r"(?<=\w\w:/)([^\s?]{0,2000})\?[^\s'\"=]{0,100}=[^\s'\"]*")
+
+
+def without_secrets(text: str) -> str:
+    """Hide the password and the options of any URI, since a signed one is itself a key."""
+    if ":/" not in text:
+        return text
+    return _OPTIONS.sub(r"\1?***", _CREDENTIALS.sub(r"\1***@", text))
+
 
 class TensorError(ValueError):
     """A column, argument or file is not what was asked for. The message names the fix."""
 
     __module__ = "arrowshape"
+
+    def __init__(self, message: object = "", *more: object) -> None:
+        super().__init__(without_secrets(str(message)), *more)
 
 
 class RowError(TensorError):
@@ -58,6 +73,9 @@ class _ShortRepr(reprlib.Repr):
         self.maxlevel, self.maxlist, self.maxtuple, self.maxdict = 3, 10, 10, 10
         self.maxstring = self.maxother = 100
 
+    def repr_str(self, x: str, level: int) -> str:
+        return super().repr_str(without_secrets(x[:10_000]), level)
+
     def repr_int(self, x: int, level: int) -> str:
         # Python refuses to print integers of thousands of digits.
         return repr(x) if x.bit_length() <= 128 else f"<an integer of {x.bit_length()} bits>"
@@ -69,7 +87,8 @@ shown = _ShortRepr().repr
 
 def printable(text: object) -> str:
     """Escape what a terminal would act on or could not encode, and keep all else as it is."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(text))
+    safe = without_secrets(str(text))
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in safe)
 
 
 def warn(message: str) -> None:

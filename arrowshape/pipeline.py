@@ -51,7 +51,9 @@ class Pipeline(Verbs["Pipeline"]):
         other
             The pipeline that comes second.
         """
-        return self._extended(*steps_of(other))
+        longer = Pipeline()
+        longer._steps = chained(self._steps, steps_of(other))
+        return longer
 
     def __call__(self, column: Kind) -> Kind:
         """Run the steps on a column, and give one of the same kind.
@@ -181,7 +183,7 @@ class Pipeline(Verbs["Pipeline"]):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         known = STEPS | {Predict.verb: Predict}
-        self._steps = Chain([known[verb].of(**arguments) for verb, arguments in state["steps"]])
+        self._steps = Chain([known[verb].saved_as(**given) for verb, given in state["steps"]])
 
 
 def predict(
@@ -225,8 +227,8 @@ def predict(
         The result's `TensorSpec`, with ``None`` for sizes that vary, or a dict of them by output.
         The model is then never run on made-up rows, and each result is checked against it.
     cast
-        Whether an integer column is converted to a PyTorch module's float type. By default it
-        is, with a warning if the module also runs on the integers and gives another result.
+        Convert integers to floats, unscaled. By default a model gets uint8 or uint16 as it is,
+        and one that takes only floats is refused.
     """
     return Pipeline().predict(
         model,
@@ -251,6 +253,13 @@ def steps_of(pipeline: Pipeline) -> Chain:
 
 def pipeline_of(*steps: Step) -> Pipeline:
     return Pipeline()._extended(*steps)
+
+
+def amending(pipeline: Pipeline, amend: Callable[[Step], Step]) -> Pipeline:
+    """Give a pipeline that amends each step before it, once it is joined to them."""
+    marked = pipeline_of(*steps_of(pipeline))
+    marked._steps.amend = amend
+    return marked
 
 
 def with_devices(pipeline: Pipeline, choose: Callable[[str | None], str | None]) -> Pipeline:

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from arrowshape import batching, cpus
 from arrowshape.engine.tables import TableJob
-from arrowshape.errors import TensorError, import_extra
+from arrowshape.errors import TensorError, import_extra, shown
 from arrowshape.files.shards import Shard
 from arrowshape.pipeline import Pipeline, steps_of, with_devices
 from arrowshape.types.spec import TensorSpec
@@ -77,7 +77,7 @@ def predict(
     column
         The column's name, or a list of names that are also those of the model's inputs.
     into
-        The column for the result.
+        The name of a new column for the result.
     input
         The input that a lone column feeds, where the model has several.
     output
@@ -91,7 +91,7 @@ def predict(
     returns
         The result's `TensorSpec`, or a dict of them by output, so that no rows are made up.
     cast
-        Whether an integer column is converted to a PyTorch module's float type.
+        Convert integers to floats, unscaled.
     **options
         For `map_batches`, such as ``num_cpus``, ``num_gpus`` or the ``concurrency`` of actors.
     """
@@ -105,7 +105,7 @@ def predict(
         returns=returns,
         cast=cast,
     )
-    return _mapped(dataset, _Task(scoring, column, into), options)
+    return _mapped(dataset, _Task(scoring, column, into), options, adds_column=True)
 
 
 @dataclass(frozen=True)
@@ -135,7 +135,9 @@ class _Actor:
             return self._task.job(batch.schema)(batch)
 
 
-def _mapped(dataset: Any, task: _Task, options: dict[str, Any]) -> Any:
+def _mapped(
+    dataset: Any, task: _Task, options: dict[str, Any], *, adds_column: bool = False
+) -> Any:
     data = import_extra("ray.data", "ray")
     if not isinstance(dataset, data.Dataset):
         raise TensorError(f"Wanted a ray.data.Dataset, but found a {type(dataset).__name__}.")
@@ -147,6 +149,11 @@ def _mapped(dataset: Any, task: _Task, options: dict[str, Any]) -> Any:
     described = dataset.schema()
     if described is None:
         return dataset  # It has no rows, and so no columns.
+    if adds_column and task.output in described.names:
+        raise TensorError(
+            f"There is a column {shown(task.output)} already. Give into another name, or replace "
+            "it with arrowshape.ray.transform."
+        )
     schema = described.base_schema
     if not isinstance(schema, pa.Schema):
         schema = pa.schema(

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import traceback
 from pathlib import Path
 
 import numpy as np
@@ -163,3 +164,14 @@ def photo(height=37, width=53, name="cat"):
         .convert("RGB")
         .resize((width, height))
     )
+
+
+def is_a_trial():
+    """Tell a model whether it is being tried while a query is planned, and not given real rows."""
+    callers = {frame.f_code.co_name for frame, _ in traceback.walk_stack(None)}
+    return not callers.isdisjoint({"plan_call", "declared_for", "rows_mix"})
+
+
+def on_white(file):
+    picture = Image.open(io.BytesIO(file)).convert("RGBA")
+    return Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)

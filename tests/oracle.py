@@ -174,9 +174,10 @@ def _normalize(draw, pipeline, state):
     if state.channel_axis is not None and draw(st.booleans()):
         along[state.channel_axis] = count = state.shape[state.channel_axis]
         mean, std = np.linspace(0.1, 0.9, count), np.linspace(2.3, 1.1, count)
-    values = state.values.astype(dtype) * dtype.type(scale) - mean.astype(dtype).reshape(along)
+    wide = np.result_type(state.values.dtype, dtype)
+    values = state.values.astype(wide) * wide.type(scale) - mean.astype(wide).reshape(along)
     step = pipeline.normalize(scale=scale, mean=mean.tolist(), std=std.tolist(), value_type=dtype)
-    return step, replace(state, values=values / std.astype(dtype).reshape(along))
+    return step, replace(state, values=(values / std.astype(wide).reshape(along)).astype(dtype))
 
 
 def _take(draw, pipeline, state):

@@ -97,8 +97,9 @@ def _step(x, spec, after, /, verb, **given):
             sizes = given.get("sizes", {})
             return np.stack([einops.rearrange(row, given["pattern"], **sizes) for row in x])
         case "normalize":
+            narrow, dtype = dtype, np.result_type(x.dtype, dtype)
             x = x.astype(dtype) * dtype.type(given.get("scale", 1)) - per_channel("mean", 0)
-            return x / per_channel("std", 1)
+            return (x / per_channel("std", 1)).astype(narrow)
         case "sum" | "mean" | "std" | "min" | "max":
             return getattr(x, verb)(tuple(map(axis, np.array(given["axis"], object).flat)))
         case "argmax":
@@ -152,7 +153,7 @@ def _step(x, spec, after, /, verb, **given):
         case "abs":
             return _cast(np.abs(x.astype("float64")), dtype) if dtype.kind == "i" else np.abs(x)
         case "exp":
-            return np.exp(x)
+            return np.exp(x.astype(dtype))
         case "log":
             return (np.log(x.astype("float64")) / np.log(given.get("base", np.e))).astype(dtype)
         case "sigmoid":

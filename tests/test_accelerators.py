@@ -8,7 +8,7 @@ import pytest
 
 import arrowshape as ash
 from arrowshape.models.functions import Function
-from tests.helpers import ENGINES, select
+from tests.helpers import ENGINES, is_a_trial, select
 
 ROWS = np.arange(1, 10_001, dtype="f4")[:, None].repeat(2, 1)
 
@@ -74,13 +74,13 @@ def test_the_next_batch_is_sent_while_the_model_runs(monkeypatch):
 
     def send(self, feeds):
         with changed:
-            sent.extend(each[0, 0] for each in feeds.values() if each.any())
+            sent.extend(each[0, 0] for each in feeds.values() if not is_a_trial())
             changed.notify_all()
         return feeds
 
     def model(batch):
         with changed:
-            assert changed.wait_for(lambda: not batch.any() or len(sent) > 1, timeout=30)
+            assert changed.wait_for(lambda: is_a_trial() or len(sent) > 1, timeout=30)
         return batch
 
     monkeypatch.setattr(Function, "sent", send)

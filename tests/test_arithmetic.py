@@ -150,7 +150,8 @@ def test_what_lies_under_a_null_neither_wraps_nor_is_a_negative_power():
 def test_unary_verbs_match_numpy(dtype, pipeline, twin):
     values = (np.arange(24).reshape(2, 3, 4) % 9 + 1).astype(dtype)
     values = values * values.dtype.type(-1) if pipeline == P.abs() and dtype[0] in "if" else values
-    expected = twin(values)
+    widens = values.itemsize == 1 and twin(values).dtype == "f2"
+    expected = twin(values.astype("f4") if widens else values)
     np.testing.assert_allclose(
         pipeline(values), expected, 2e-3 if expected.dtype == "f2" else 1e-6, strict=True
     )

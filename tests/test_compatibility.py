@@ -173,3 +173,20 @@ def test_receipts_with_columns_are_honoured(tmp_path):
     pipeline = ash.Pipeline().add([1, 2, 3]).exp().normalize(mean=1).resize(H=2)
     assert not is_done_again(tmp_path / "same", "columns", "reals", pipeline)
     assert is_done_again(tmp_path / "other", "columns", "reals", pipeline.abs())
+
+
+@pytest.mark.parametrize(
+    ("name", "column", "pipeline", "is_stale"),
+    [
+        ("decode", "files", ash.Pipeline().decode().mean(), True),
+        ("decode", "files", ash.Pipeline().decode(background=None).mean(), False),
+        ("white", "files", ash.Pipeline().decode().mean(), False),
+        ("exp", "bytes", ash.Pipeline().exp(), True),
+        ("normalize", "doubles", ash.Pipeline().normalize(mean=1.7e9), True),
+        ("resize", "clear", ash.Pipeline().resize(H=2), True),
+    ],
+)
+def test_only_what_would_now_be_written_otherwise_is_stale(
+    tmp_path, name, column, pipeline, is_stale
+):
+    assert is_done_again(tmp_path, name, column, pipeline) == is_stale

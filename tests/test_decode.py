@@ -14,7 +14,17 @@ from hypothesis import strategies as st
 from PIL import Image, ImageFile, ImageOps, PngImagePlugin
 
 import arrowshape as ash
-from tests.helpers import ENGINES, file_of, images, photo, pixels, rows_of, run_python, select
+from tests.helpers import (
+    ENGINES,
+    file_of,
+    images,
+    on_white,
+    photo,
+    pixels,
+    rows_of,
+    run_python,
+    select,
+)
 from tests.reference import by_pillow
 
 P = ash.Pipeline()
@@ -45,10 +55,12 @@ def opened(data, mode="RGB"):
 def test_the_bytes_are_pillows(kind):
     for mode in ("RGB", "RGBA", "L"):
         np.testing.assert_array_equal(
-            decode(FILES[kind], channels=mode), opened(FILES[kind], mode), strict=True
+            decode(FILES[kind], channels=mode, background=None),
+            opened(FILES[kind], mode),
+            strict=True,
         )
     np.testing.assert_array_equal(
-        decode(FILES[kind], channels="BGR"), opened(FILES[kind])[..., ::-1]
+        decode(FILES[kind], channels="BGR", background=None), opened(FILES[kind])[..., ::-1]
     )
 
 
@@ -132,9 +144,9 @@ def test_a_mutated_file_is_a_bad_row_or_pillows_picture(kind, changes):
     data = bytearray(FILES[kind])
     for at, value in changes:
         data[at % len(data)] = value
-    corner = P.decode(on_error="null", orient=False).pad(H=40, W=60, truncate=True)(
-        pa.array([bytes(data)])
-    )
+    corner = P.decode(on_error="null", orient=False, background=None).pad(
+        H=40, W=60, truncate=True
+    )(pa.array([bytes(data)]))
     (ours,) = ash.iter_numpy(corner)
     if ours is not None:
         theirs = np.asarray(Image.open(io.BytesIO(data)).convert("RGB"))[:40, :60]
@@ -239,7 +251,9 @@ def test_small_and_large_pictures_in_one_block_keep_their_rows(mode, channels):
     decoded = pl.Series(files).tensor.decode(channels=channels)
     for file, found in zip(files, ash.iter_numpy(decoded), strict=True):
         expected = np.atleast_3d(
-            Image.open(io.BytesIO(file)).convert(channels.replace("BGR", "RGB"))
+            (Image.open(io.BytesIO(file)) if channels == "RGBA" else on_white(file)).convert(
+                channels.replace("BGR", "RGB")
+            )
         )
         np.testing.assert_array_equal(found, expected[..., ::-1] if channels == "BGR" else expected)
 
@@ -270,9 +284,7 @@ def test_thumbnails_that_start_alike_are_each_their_own(kernels, format, mode, c
     mode = "RGB" if (mode, format) == ("RGBA", "JPEG") else mode
     stacks = pixels(40, (6, 9, 4)), pixels(40, (9, 6, 4), seed=1)
     files = [file_of(Image.fromarray(stacks[at % 2][at]).convert(mode), format) for at in range(40)]
-    opened = (
-        Image.open(io.BytesIO(each)).convert(channels.replace("BGR", "RGB")) for each in files
-    )
+    opened = (on_white(each).convert(channels.replace("BGR", "RGB")) for each in files)
     expected = [
         np.atleast_3d(each)[..., :: -1 if channels == "BGR" else 1].tolist() for each in opened
     ]

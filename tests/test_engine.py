@@ -17,7 +17,16 @@ import pytest
 import arrowshape as ash
 from arrowshape import batching, cpus
 from arrowshape.verbs import decode
-from tests.helpers import ENGINES, file_of, peak_megabytes, photo, photo_folder, run_python, select
+from tests.helpers import (
+    ENGINES,
+    file_of,
+    is_a_trial,
+    peak_megabytes,
+    photo,
+    photo_folder,
+    run_python,
+    select,
+)
 
 P = ash.Pipeline()
 X = ash.col("x").tensor
@@ -38,7 +47,7 @@ class Numbering:
         self.sizes, self.before = [], before
 
     def __call__(self, batch):
-        if batch.any():
+        if not is_a_trial():
             self.before(len(self.sizes))
             self.sizes.append(len(batch))
         return batch[:, 0, 0, 0] + 256 * batch[:, 0, 0, 1]
@@ -175,7 +184,7 @@ def test_concurrency_is_reached_and_kept_to():
     together, crowd = threading.Barrier(3, timeout=30), Crowd()
 
     def model(batch):
-        if batch.any():
+        if not is_a_trial():
             together.wait()
         return crowd(batch)
 
@@ -275,7 +284,7 @@ def test_a_function_is_tried_once_until_it_is_fitted_again():
         classes, trials = 2, 0
 
         def probabilities(self, batch):
-            self.trials += not batch.any()
+            self.trials += is_a_trial()
             return np.zeros((len(batch), self.classes))
 
     model, frame = Classifier(), pl.DataFrame({"x": NUMBERS})
@@ -379,7 +388,7 @@ def test_ctrl_c_ends_a_job_within_a_few_batches(job):
         import os, signal, time
         calls = []
         def model(batch):
-            calls.extend([1] * bool(batch.any()))
+            calls.extend([1] * bool(len(batch) > 3))
             if len(calls) == 3:
                 os.kill(os.getpid(), signal.SIGINT)
             time.sleep(0.05)

@@ -98,8 +98,11 @@ def test_without_sync_nothing_is_replaced_or_removed():
     put("raw/b.parquet", 2)
     sync()
     Path("raw/a.parquet").unlink()
-    with pytest.warns(UserWarning, match=r"a\.parquet.*sync"):
-        assert ash.transform_file("raw", "out", DOUBLE).removed == []
+    put("raw/compacted.parquet", 1)
+    for overwrite in (False, True):
+        with pytest.raises(ash.TensorError, match=r"a\.parquet.*sync"):
+            ash.transform_file("raw", "out", DOUBLE, overwrite=overwrite)
+    Path("raw/compacted.parquet").rename("raw/a.parquet")
     put("raw/b.parquet", 3)
     with pytest.raises(ash.TensorError, match="sync or overwrite"):
         ash.transform_file("raw", "out", DOUBLE)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import arrowshape as ash
-from tests.helpers import ENGINES, images, pixels, ragged, rows_of, select
+from tests.helpers import ENGINES, images, is_a_trial, pixels, ragged, rows_of, select
 
 P = ash.Pipeline()
 
@@ -18,7 +18,7 @@ class Recorder:
         self.shapes = []
 
     def __call__(self, batch):
-        if batch.any():  # Planning uses zeros.
+        if not is_a_trial():
             self.shapes.append(batch.shape)
         return batch * 2.0
 
@@ -136,7 +136,12 @@ def test_a_pipeline_holds_a_model_but_does_not_save_it():
         (images(), lambda x: (x, x), {}, "2 outputs: '0'.*'1'"),
         (images(), lambda x: {"a": x}, {"output": ["b", "c"]}, "no output 'b'.*no output 'c'"),
         (images(), lambda x: x.sum(), {}, "cannot be split"),
-        (images(), lambda x: x[:, : 1 + x.any()] / 2, {}, "depends on the values, pass returns"),
+        (
+            images(),
+            lambda x: x[:, : 2 - is_a_trial()] / 2,
+            {},
+            "depends on the values, pass returns",
+        ),
         (images(), lambda x: x + 0.5 if x.any() else x, {}, "one type"),
         (images(), lambda x: 1 / 0, {}, "division by zero"),
         ({"a": np.ones(1), "b": np.ones(2)}, describe, {}, "one length"),

@@ -50,7 +50,7 @@ def test_a_dict_chooses_the_outputs():
         (np.abs, {"returns": "float32"}, "must be a TensorSpec"),
         (np.abs, {"returns": PAIR, "output": ["a", "b"]}, "a TensorSpec for each"),
         (np.abs, {"returns": {"a": PAIR}, "output": "b"}, "a TensorSpec for each"),
-        (np.abs, {"cast": False}, "cast is for PyTorch"),
+        (np.abs, {"cast": "no"}, "true or false"),
         (lambda x: x / int(x.max()) + 1 // int(x.max()), {}, "(?s)tried on zeros.*returns="),
         (lambda x: x[:, : 1 + int(x.max())], {}, "depends on the values, pass returns="),
     ],

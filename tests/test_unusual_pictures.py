@@ -79,8 +79,7 @@ def test_class_numbers_are_never_scaled(kind, value_type):
         (png_of(9, 100, bytes(100)), {}, "fewer than the 100 lines"),
         (png_of(8, 9, bytes(64), is_interlaced=True), {}, "fewer than the 9 lines"),
         (tiff_of(b"\x9c\0", _258=8, _339=2), {}, "signed"),
-        (tiff_of(b"\0\0", _258=8, _262=0, _284=2), {}, "in planes"),
-        (tiff_of(bytes(10), _258=8, _277=5), {}, "a kind of TIFF file that cannot be read"),
+        (tiff_of(bytes(10), _258=8, _277=5), {}, "has 5 bands that are not colours"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
 )
@@ -143,7 +142,7 @@ def test_loss_is_found_in_inks_and_where_simplejpeg_refuses_the_sampling(subsamp
 def test_a_png_of_any_mode_and_last_line_passes_only_if_whole(mode):
     for level in range(256):
         data = file_of(Image.new(mode, (3, 4), level))
-        assert decode(data).shape == (4, 3, 3)
+        assert decode(data, value_type="uint16").shape == (4, 3, 3)
         header = data[12:20] + struct.pack(">I", 5) + data[24:29]
         taller = data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:]
         with pytest.raises(ash.TensorError, match="fewer than the 5 lines"):

@@ -70,6 +70,17 @@ def parser() -> argparse.ArgumentParser:
         help="carry this other column along, and read no more; give one for each",
     )
     apply.add_argument(
+        "--beside",
+        action="append",
+        metavar="SUFFIX",
+        help="add a column for the file beside each picture, such as cls; give one for each",
+    )
+    apply.add_argument(
+        "--rows",
+        choices=("files", "first_axis"),
+        help="whether each .npy file is one row, or holds rows along its first axis",
+    )
+    apply.add_argument(
         "--sync",
         action="store_true",
         help="write what is missing or stale, and remove outputs whose source is gone",
@@ -103,6 +114,10 @@ def parser() -> argparse.ArgumentParser:
     model.add_argument("--device", metavar="NAME", help="cpu, cuda or cuda:1, for an ONNX model")
     model.add_argument(
         "--quantize", action="store_true", help="use real values at quantised inputs and outputs"
+    )
+
+    model.add_argument(
+        "--cast", action="store_true", help="give a float model the integers, unscaled"
     )
 
     show = command(
@@ -146,6 +161,11 @@ def _add_steps(command: argparse.ArgumentParser) -> None:
         choices=("raise", "null"),
         type=str.lower,
         help="what --decode does with a bad file",
+    )
+    steps.add_argument(
+        "--background",
+        metavar="COLOUR",
+        help="what --decode lays clear pixels on, as in 0,0,0, or none to drop alpha",
     )
     steps.add_argument(
         "--pipeline", metavar="FILE", help="the path or URI of JSON from Pipeline.to_json"

@@ -16,7 +16,8 @@ from arrowshape.cli.steps import columns_from, pipeline_from
 from arrowshape.columns.recognize import extension_name
 from arrowshape.engine.tables import column_at, field_at, field_path
 from arrowshape.errors import TensorError, printable, shown, warn
-from arrowshape.files import inspection
+from arrowshape.files import inspection, overlap
+from arrowshape.files.access import access_for
 from arrowshape.files.atomic import atomically, remove_leftovers
 from arrowshape.files.backfill import Backfill
 from arrowshape.files.locations import Location, located
@@ -47,8 +48,6 @@ def apply(arguments: Namespace) -> None:
         engine = partial(ray.run_shards, on_gpus=(arguments.device or "cpu").lower() != "cpu")
         pipeline = with_devices(pipeline, lambda _: None)
     names = arguments.into or []
-    if len(columns) == 1:
-        names = names[-1:]
     if names and len(names) != len(columns):
         raise TensorError(f"There are {len(columns)} columns. Give --into once for each, or never.")
     job = Backfill(
@@ -59,6 +58,8 @@ def apply(arguments: Namespace) -> None:
         into=dict(zip(columns, names, strict=False)),
         sync=arguments.sync,
         columns=arguments.keep,
+        beside=arguments.beside or (),
+        rows=arguments.rows,
     )
     for each in job.warnings:
         warn(each)
@@ -94,13 +95,16 @@ def show(arguments: Namespace) -> None:
     if target.suffix not in formats.SUFFIXES:
         raise TensorError(f"{target} names no picture format. End it in .png.")
     rows = parsing.positive(arguments.rows, "--rows")
-    column, pipeline = columns_from(arguments)[-1], pipeline_from(arguments) or Pipeline()
-    pictures, captions = _first_rows(
-        located(arguments.path, "PATH"), column, pipeline, rows, arguments.captions
-    )
+    (column, *others), pipeline = columns_from(arguments), pipeline_from(arguments) or Pipeline()
+    if others:
+        raise TensorError("show draws one column. Give --column once.")
+    source = located(arguments.path, "PATH")
+    read = [file for each in sources_in(source) for file in getattr(each, "files", [each])]
+    overlap.check_files([(each, target) for each in read], None)
+    pictures, captions = _first_rows(source, column, pipeline, rows, arguments.captions)
     sheet = contact_sheet(pictures, rows, captions)
     remove_leftovers([target])
-    with atomically(target, overwrite=True) as file:
+    with atomically(target, overwrite=True, access=access_for(read, target)) as file:
         sheet.save(file, Image.registered_extensions()[target.suffix])
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 from arrowshape.dialects.hugging_face import huggingface
 from arrowshape.errors import TensorError, prefixed, shown
@@ -30,6 +31,7 @@ _FOR_A_MODEL = {
     "batch_size": "batch-size",
     "quantize": "quantize",
     "device": "device",
+    "cast": "cast",
 }
 
 
@@ -45,9 +47,13 @@ def pipeline_from(arguments: Namespace) -> Pipeline | None:
     }
     pipeline = Pipeline()
     if arguments.decode:
-        pipeline = pipeline.decode(on_error=arguments.on_error or "raise")
-    elif arguments.on_error:
-        raise TensorError("--on-error is for image files. Give --decode too.")
+        options: dict[str, Any] = {"on_error": arguments.on_error or "raise"}
+        if colour := arguments.background:
+            options["background"] = None if colour.lower() == "none" else parse_order(colour)
+        pipeline = pipeline.decode(**options)
+    elif arguments.on_error or arguments.background:
+        flag = "--on-error" if arguments.on_error else "--background"
+        raise TensorError(f"{flag} is for image files. Give --decode too.")
     if "pipeline" in given:
         if name := min(given.intersection(_IN_PLACE_OF_A_PIPELINE), default=""):
             raise TensorError(
@@ -84,6 +90,7 @@ def pipeline_from(arguments: Namespace) -> Pipeline | None:
             batch_size=arguments.batch_size,
             quantize=arguments.quantize,
             device=arguments.device,
+            cast=arguments.cast or None,
         )
     elif stray := sorted(given & _FOR_A_MODEL.keys()):
         raise TensorError(f"--{_FOR_A_MODEL[stray[0]]} is for a model. Give --model FILE too.")

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from arrowshape import parsing
 from arrowshape.arrays import Array
 from arrowshape.columns import flat
 from arrowshape.columns.batch import Batch, Fields, Tensors, fixed
@@ -19,8 +20,9 @@ from arrowshape.columns.rows import Rows
 from arrowshape.columns.storage.base import ColumnType
 from arrowshape.columns.storage.binary import Bytes
 from arrowshape.columns.storage.plain import Struct
-from arrowshape.columns.storage.variable import stored_like
+from arrowshape.columns.storage.variable import narrowed, stored_like
 from arrowshape.errors import TensorError, shown
+from arrowshape.types.shapes import could_match
 from arrowshape.types.spec import TensorSpec
 from arrowshape.types.value_types import ARROW_TYPES, NUMPY_TYPES
 
@@ -32,6 +34,7 @@ def from_numpy(
     *,
     dims: str | Sequence[str] | None = None,
     channels: str | Sequence[str] | None = None,
+    spec: TensorSpec | None = None,
 ) -> pa.ExtensionArray:
     """Make an Arrow tensor column.
 
@@ -47,6 +50,8 @@ def from_numpy(
         A name for each axis of a row.
     channels
         A label for each channel.
+    spec
+        What each row is, so that batches agree on which sizes vary. Every row is checked.
 
     Examples
     --------
@@ -56,6 +61,10 @@ def from_numpy(
     >>> ash.from_numpy([np.zeros((80, 7)), None, np.zeros((80, 9))]).type
     tensor[f64, 80x?]
     """
+    if spec is not None:
+        if not isinstance(spec, TensorSpec) or dims is not None or channels is not None:
+            raise TensorError("spec must be a TensorSpec, which also gives the dims and channels.")
+        return _declared(array, spec)
     batch: Batch
     if isinstance(array, list | tuple):
         spec, batch = _of_list(array)
@@ -97,6 +106,7 @@ def to_numpy(column: Column, *, fill_null: Any = None, copy: bool | None = None)
            [0, 0]], dtype=uint8)
     """
     source = _type_of(column, "to_numpy")
+    copy = None if copy is None else parsing.flag(copy, "copy")
     stored = source.stored_spec
     if stored.size is None:
         raise TensorError(
@@ -190,6 +200,25 @@ def _each_row(batch: Tensors, source: ColumnType) -> Iterator[Array | None]:
     values.flags.writeable = False
     for row, shape in enumerate(shapes):
         yield values[offsets[row] : offsets[row + 1]].reshape(shape) if valid[row] else None
+
+
+def _declared(array: Array | Sequence[Array | None], spec: TensorSpec) -> pa.ExtensionArray:
+    output = stored_like(None, spec)
+    if isinstance(array, list | tuple) and all(row is None for row in array):
+        return pa.ExtensionArray.from_storage(
+            output.arrow, pa.nulls(len(array), output.arrow.storage_type)
+        )
+    source = column_type(column := from_numpy(array))
+    if source.value_type != spec.value_type or not could_match(source.shape, spec.shape):
+        raise TensorError(
+            f"The rows are {source}, but spec is {spec}. Convert them, or correct the spec, with "
+            "None for a size that varies."
+        )
+    (rows,) = source.read(column).parts
+    if isinstance(rows, Rows) and output.is_variable:
+        valid = rows.valid()
+        rows = Ragged(rows.kept(valid).values, np.outer(valid, np.array(source.shape)), valid)
+    return output.write(narrowed(rows, spec.shape) if isinstance(rows, Ragged) else rows)
 
 
 def _of_list(arrays: Sequence[Any]) -> tuple[TensorSpec, Batch]:

@@ -146,6 +146,14 @@ class Convert(Action):
         ]
 
 
+@dataclass(frozen=True)
+class Revised(Action):
+    """No work: marks a result that an earlier release gave otherwise, so its outputs are stale."""
+
+    name: str
+    """Receipts hash it, so it never changes."""
+
+
 def cannot_cast(value: object, dtype: DType, row: int) -> RowError:
     return RowError(
         f"does not fit. Cannot cast {value!r} to {dtype}, which holds {np.iinfo(dtype).min} to "

@@ -36,7 +36,12 @@ def chained(first: Sequence[Step], second: Sequence[Step]) -> Chain:
         raise TensorError(
             f"A chain of {count:,} steps passes the limit of {MAX_STEPS:,}. Split it."
         )
-    return second if not first and isinstance(second, Chain) else Chain([*first, *second])
+    if not first and isinstance(second, Chain):
+        return second
+    amend = second.amend if isinstance(second, Chain) else None
+    joined = Chain([*(map(amend, first) if amend else first), *second])
+    joined.amend = amend or getattr(first, "amend", None)
+    return joined
 
 
 def _resolve(steps: Chain, inputs: Sequence[tuple[pl.Expr, pl.DataType]]) -> pl.Expr:

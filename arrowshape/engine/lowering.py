@@ -13,7 +13,7 @@ from arrowshape.columns.storage.base import ColumnType
 from arrowshape.columns.storage.binary import Bytes
 from arrowshape.columns.storage.fixed import check_count
 from arrowshape.columns.storage.lists import Lists
-from arrowshape.engine.actions import Action, Regroup
+from arrowshape.engine.actions import Action, Regroup, Revised
 from arrowshape.engine.compute import working_type
 from arrowshape.engine.copy import Copy
 from arrowshape.engine.formula import computing
@@ -99,6 +99,7 @@ class Lowering:
     types: list[ColumnType] = field(default_factory=list)
     """Each type that is held whole between ops."""
     ops: list[Op] = field(default_factory=list)
+    revisions: set[str] = field(default_factory=set)
 
     @property
     def output(self) -> ColumnType:
@@ -121,7 +122,8 @@ def lower(steps: Sequence[Step], source: ColumnType, sides: Sequence[ColumnType]
         if isinstance(done, Op):
             work.append((done, output))
             return "computes"
-        if not done:
+        result.revisions.update(each.name for each in done if isinstance(each, Revised))
+        if not (done := [each for each in done if not isinstance(each, Revised)]):
             return "schema only"
         merged = _Merged(sources, list(done), [output])
         cost = "computes" if not merged.is_copy else "copies" if merged.op() else "schema only"

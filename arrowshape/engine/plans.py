@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import cast
@@ -35,6 +35,8 @@ class Chain(tuple[Step, ...]):
     def __init__(self, steps: Sequence[Step] = ()) -> None:
         self.models = [step.model_source for step in self if step.model_source is not None]
         self.plans: tuple[Sequence[Model], Recent[Plan]] = (), Recent(8)
+        self.amend: Callable[[Step], Step] | None = None
+        """What these steps make of any that are put before them."""
 
     def __reduce__(self) -> tuple[object, ...]:
         return Chain, (tuple(self),)
@@ -48,6 +50,7 @@ class Plan:
         self.source, self.sides, self.output = lowering.source, sides, lowering.output
         self._lines = lowering.lines if steps else lowering.lines[:-1]
         self._ops = ops = lowering.ops
+        self.revisions = lowering.revisions
         self.only_copies = len(ops) == 0 or (len(ops) == 1 and isinstance(ops[0], Copy))
         """Whether it is at most one strided copy, which takes whole chunks with their nulls."""
         held = [self.source, *lowering.types]

@@ -71,6 +71,8 @@ class Step:
     """The field that the verb takes as `**keywords`."""
     takes_variable_sizes: ClassVar[bool] = False
     is_saved: ClassVar[bool] = True
+    when_absent: ClassVar[Mapping[str, object]] = {}
+    """What an argument means if a saved step lacks it, where that is not today's default."""
 
     def __init_subclass__(cls) -> None:
         if cls.is_saved and "verb" in vars(cls):
@@ -92,6 +94,10 @@ class Step:
                 if name in given and not (given[name] is None and each.default is None):
                     parsed[name] = each.metadata["parser"](given[name], name)
             return cls(**parsed)
+
+    @classmethod
+    def saved_as(cls, /, **given: object) -> Self:
+        return cls.of(**{**cls.when_absent, **given})
 
     @property
     def model_source(self) -> ModelSource | None:
@@ -137,19 +143,20 @@ class Step:
             raise TensorError(NEEDS_FIXED_SIZES)
         return column.stored_spec
 
-    def arguments(self, *, as_saved: bool = True) -> dict[str, Any]:
+    def arguments(self, *, as_saved: bool = True, as_typed: bool = False) -> dict[str, Any]:
         """Give the arguments that are not at their defaults."""
         given = {}
         for each in fields(self):
             value = getattr(self, each.name)
-            if value is not each.default and value != each.default:
+            usual = each.default if as_typed else self.when_absent.get(each.name, each.default)
+            if value is not usual and value != usual:
                 value = value.saved() if as_saved and hasattr(value, "saved") else value
                 given[each.name] = dict(value) if isinstance(value, ByName) else value
         return given
 
     def call(self, quote: Callable[[object], str] = repr) -> str:
         """Spell the call that makes this step."""
-        given, parts = self.arguments(as_saved=quote is repr), []
+        given, parts = self.arguments(as_saved=quote is repr, as_typed=True), []
         for each in fields(self):
             if each.name not in given:
                 continue

@@ -14,11 +14,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO
 
 from arrowshape.errors import TensorError
 from arrowshape.files import stores
+from arrowshape.files.access import Access
 from arrowshape.files.locations import Location
 
 _TEMPORARY = re.compile(r"\.arrowshape-((?:[0-9a-f]{16}-){1,2})[0-9a-f]{32}\.tmp")
@@ -69,7 +71,7 @@ class Staging:
 
 @contextmanager
 def atomically(
-    target: Location, *, overwrite: bool, staging: Staging | None = None
+    target: Location, *, overwrite: bool, access: Access, staging: Staging | None = None
 ) -> Iterator[IO[bytes]]:
     """Write under a hidden name, or on Linux under none, and rename once all is written."""
     inside = target.parent / _temporary_name(target.name)
@@ -83,11 +85,11 @@ def atomically(
 
     try:
         if target.is_local:
-            with _writing(Path(temporary.path), Path(target.path)) as (file, is_named):
+            with _writing(Path(temporary.path), Path(target.path), access) as (file, is_named):
                 yield file
                 check()
-                _finish(file, is_named, Path(temporary.path), Path(target.path))
-            if temporary.exists():
+                is_in_place = _finish(file, is_named, Path(temporary.path), Path(target.path))
+            if not is_in_place:
                 _rename(Path(temporary.path), Path(inside.path), target)
         else:
             with _uploading(temporary) as file:
@@ -153,45 +155,55 @@ def _temporary_name(*names: str) -> str:
 
 
 @contextmanager
-def _writing(temporary: Path, target: Path) -> Iterator[tuple[IO[bytes], bool]]:
+def _writing(temporary: Path, target: Path, access: Access) -> Iterator[tuple[IO[bytes], bool]]:
     """Give a new file, and whether it has a name yet. One that has none leaves nothing behind."""
     target.parent.mkdir(parents=True, exist_ok=True)
+    # Whoever opens a file while it is open to them can go on reading it.
+    mode = 0o666 & access.mode & (target.stat().st_mode if target.is_file() else 0o666)
     try:
-        place: int | Path = os.open(target.parent, vars(os)["O_TMPFILE"] | os.O_RDWR, 0o666)
+        place: int | Path = os.open(target.parent, vars(os)["O_TMPFILE"] | os.O_RDWR, mode)
     except (KeyError, OSError):
         place = temporary
-    with open(place, "xb" if place is temporary else "r+b") as file:  # noqa: PTH123
+    opener = partial(os.open, mode=mode | stat.S_IWUSR)
+    with open(place, "xb" if place is temporary else "r+b", opener=opener) as file:
         if target.is_file():  # Before any data is in it, so that a private file stays so.
             earlier = target.stat()
             with suppress(PermissionError, AttributeError):  # Only root may give a file away.
                 os.chown(place, earlier.st_uid, earlier.st_gid)
-            os.chmod(place, stat.S_IMODE(earlier.st_mode))  # noqa: PTH101
+            os.chmod(place, stat.S_IMODE(earlier.st_mode) & access.mode)  # noqa: PTH101
+        access.restrict(place)
         yield file, place is temporary
 
 
-def _finish(file: IO[bytes], is_named: bool, temporary: Path, target: Path) -> None:
-    """Sync the file. One without a name gets the target's if that is free, or the temporary."""
+def _finish(file: IO[bytes], is_named: bool, temporary: Path, target: Path) -> bool:
+    """Sync the file, and give it a name if it has none. Tell whether that is the target's."""
     file.flush()
     os.fsync(file.fileno())
     if is_named:
-        return
+        return False
     for name in (target, temporary):
         with suppress(OSError):
             # Any descriptor makes Python call linkat, which alone follows this link.
             os.link(f"/proc/self/fd/{file.fileno()}", name, src_dir_fd=file.fileno())
-            return
+            return name is target
     file.seek(0)  # There is no /proc, or the name is on another mount.
-    with temporary.open("xb") as copy:
-        temporary.chmod(stat.S_IMODE(os.fstat(file.fileno()).st_mode))
+    mode = stat.S_IMODE(os.fstat(file.fileno()).st_mode)
+    with open(temporary, "xb", opener=partial(os.open, mode=mode)) as copy:
+        temporary.chmod(mode)
         shutil.copyfileobj(file, copy)
         copy.flush()
         os.fsync(copy.fileno())
+    return False
 
 
 def _rename(temporary: Path, inside: Path, target: Location) -> None:
     with changing(target):
         try:
             temporary.replace(target.path)
+        except FileNotFoundError as error:
+            raise TensorError(
+                f"Another job removed the unfinished {target}. Run one job at a time on a target."
+            ) from error
         except OSError as error:
             if error.errno != errno.EXDEV:
                 raise

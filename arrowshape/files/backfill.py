@@ -5,15 +5,19 @@ from __future__ import annotations
 import shutil
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
 from arrowshape import cpus, parsing
 from arrowshape.engine.plans import forget_functions
+from arrowshape.engine.steps import one_of
 from arrowshape.errors import TensorError, choices, shown, warn
 from arrowshape.files import orphans, overlap
 from arrowshape.files.atomic import Staging, check_writable, remove_leftovers
-from arrowshape.files.locations import PathLike, located
+from arrowshape.files.file_rows import FileRows
+from arrowshape.files.locations import PathLike, all_located, located
 from arrowshape.files.null_columns import NullColumns
 from arrowshape.files.orphans import Others
 from arrowshape.files.pairing import paired
@@ -31,7 +35,7 @@ _MOST_NAMED = 10
 
 
 def transform_file(
-    source: PathLike,
+    source: PathLike | Sequence[PathLike],
     target: PathLike,
     pipelines: Mapping[str, Pipeline],
     *,
@@ -41,6 +45,8 @@ def transform_file(
     progress: bool = False,
     sync: bool = False,
     columns: Sequence[str] | None = None,
+    beside: Sequence[str] = (),
+    rows: Literal["files", "first_axis"] | None = None,
 ) -> Report:
     """Rewrite a file, or a folder of files, with a pipeline applied to each named column.
 
@@ -56,8 +62,8 @@ def transform_file(
     ----------
     source
         The path or URI of a Parquet, Arrow IPC, ``.npy`` or ``.npz`` file, or of a folder of
-        those. The array in a ``.npy`` file is the one column that `pipelines` names. A folder of
-        images is one table of ``path`` and ``image``.
+        those. The array in a ``.npy`` file is the one column that `pipelines` names. Or whatever
+        `scan_images` reads, as one table of ``path`` and ``image``.
     target
         A file whose suffix gives its format, or a folder that will mirror `source`.
     pipelines
@@ -77,7 +83,12 @@ def transform_file(
     columns
         The other columns to carry along. The rest are not read. With `into`, the source column is
         one of them only if it is named. By default all are.
+    beside
+        As for `scan_images`.
+    rows
+        Whether a folder of ``.npy`` files has a row for each file, or rows along their first axes.
     """
+    progress = parsing.flag(progress, "progress")
     job = Backfill(
         source,
         target,
@@ -87,6 +98,8 @@ def transform_file(
         filesystem=filesystem,
         sync=sync,
         columns=columns,
+        beside=beside,
+        rows=rows,
     )
     for each in job.warnings:
         warn(each)
@@ -98,7 +111,7 @@ class Backfill:
 
     def __init__(
         self,
-        source: PathLike,
+        source: PathLike | Sequence[PathLike],
         target: PathLike,
         pipelines: Mapping[str, Pipeline],
         *,
@@ -107,22 +120,29 @@ class Backfill:
         filesystem: Any = None,
         sync: bool = False,
         columns: Sequence[str] | None = None,
+        beside: Sequence[str] = (),
+        rows: str | None = None,
     ) -> None:
         pipelines, into = _checked(pipelines, into)
         carried = None if columns is None else _column_names(columns)
-        self._sync, self._overwrite = parsing.flag(sync, "sync"), overwrite
+        self._sync, self._overwrite = (
+            parsing.flag(sync, "sync"),
+            parsing.flag(overwrite, "overwrite"),
+        )
+        if rows is not None:
+            one_of("files", "first_axis")(rows, "rows")
         for pipeline in pipelines.values():
             forget_functions(steps_of(pipeline))
         self._target = located(target, "target", filesystem).absolute()
-        self._pairing = pairing = paired(
-            located(source, "source", filesystem), self._target, pipelines
-        )
+        sources = all_located(source, "source", filesystem)
+        self._pairing = pairing = paired(sources, self._target, pipelines, beside, rows)
+        is_of_files = isinstance(pairing.pairs[0][0], FileRows)
         self._targets = [each for _, each in pairing.pairs]
-        receipts = Receipts(pipelines, into, carried) if sync or not pairing.is_of_images else None
+        receipts = Receipts(pipelines, into, carried) if sync or not is_of_files else None
         # A folder of images keeps its path as it was given, for the path column.
         self._all = [
             Shard(
-                first if pairing.is_of_images else first.absolute(),
+                first if is_of_files else first.absolute(),
                 second,
                 pipelines,
                 into,
@@ -136,7 +156,14 @@ class Backfill:
         self._others = (
             orphans.others_in(self._target, self._targets) if pairing.is_folder_job else Others()
         )
-        self.removals = list(self._others.orphans) if sync else []
+        self.removals = list(self._others.orphans)
+        orphans.check_sources_are_gone(self.removals, self._target, sources[0])
+        if self.removals and not sync:
+            raise TensorError(
+                f"The target holds outputs whose source is gone: {_listed(self.removals)}. If "
+                "their rows moved to other files, they would be doubled. Pass sync to remove them, "
+                "or write to another folder."
+            )
         overlap.check_removals(self.removals, [each.source for each in self._all])
         self._in_the_way = set(orphans.in_the_way(self.removals, self._targets))
         self._null_columns = NullColumns(self._all)
@@ -150,12 +177,6 @@ class Backfill:
         within = (name for each in self.surveys.values() for name in each.left_behind)
         if left := [*self._pairing.left_behind, *within]:
             yield f"Left behind, and not in the target: {_listed(left)}."
-        if self._others.orphans and not self._sync:
-            yield (
-                f"The target holds outputs that have no source here: "
-                f"{_listed(self._others.orphans)}. If their rows were deleted, pass sync to remove "
-                "them."
-            )
         if self._others.foreign and self._sync:
             yield (
                 f"The target holds data that is not the job's to remove, and so has rows that the "
@@ -188,6 +209,9 @@ class Backfill:
             [each for each in self.removals if each not in self._in_the_way], self._target
         )
         for shard, finding in zip(self._all, self._findings, strict=True):
+            if finding.state == "current" and shard.target.is_local:
+                with suppress(PermissionError):  # Its source may have been made private since.
+                    shard.access().restrict(Path(shard.target.path))
             if finding.new_stamp:
                 remember(shard.target, finding.new_stamp)
         return self.report(nulled)

@@ -82,7 +82,7 @@ def _file(location: Location) -> Report:
     with open_source(location) as source, reading():
         rows = source.rows()
         columns = list(_columns(source, list(source.schema), (), "", rows))
-    files = getattr(source, "files", [location])
+    files = getattr(location, "files", [location])
     return {
         "path": location.scheme + location.path,
         "format": source.format,

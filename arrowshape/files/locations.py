@@ -6,13 +6,14 @@ import os
 import posixpath
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import pyarrow as pa
 
+from arrowshape import parsing
 from arrowshape.change_time import changed_at
 from arrowshape.errors import TensorError, printable, shown
 from arrowshape.files import stores
@@ -21,6 +22,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 _READING = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 _URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+_HIDDEN = re.compile(r"(^|/)\.(?!\.?/)")
 
 
 @dataclass(frozen=True)
@@ -134,17 +136,24 @@ class Location:
         finally:
             os.close(descriptor)
 
-    def walk(self, *, recursive: bool = True) -> list[str]:
+    def walk(self, *, recursive: bool = True, refuses_dangling_links: bool = False) -> list[str]:
         """List the files in a folder, by their paths within it, in order."""
         if self.is_local:
-            return sorted(_walk(Path(self.path), "", frozenset(), recursive))
+            found = dict(_walk(Path(self.path), "", frozenset(), recursive))
+            for name, entry in found.items() if refuses_dangling_links else ():
+                if entry.is_symlink() and not is_hidden(name) and not Path(entry).exists():
+                    raise TensorError(
+                        f"The link {self / name} leads nowhere, so any rows behind it would be "
+                        "missed. Mount what it leads to, or remove it."
+                    )
+            return sorted(found)
         from pyarrow.fs import FileSelector
 
-        found = self.filesystem.get_file_info(FileSelector(self.path, recursive=recursive))
+        listed = self.filesystem.get_file_info(FileSelector(self.path, recursive=recursive))
+        # s3fs lists the empty objects that stand for folders as files.
+        files = [each.path for each in listed if each.is_file and not each.path.endswith("/")]
         # Stores differ on whether the paths that they list start with a slash.
-        return sorted(
-            posixpath.relpath(f"/{each.path}", f"/{self.path}") for each in found if each.is_file
-        )
+        return sorted(posixpath.relpath(f"/{each}", f"/{self.path}") for each in files)
 
     def _info(self) -> Any:
         return self.filesystem.get_file_info(self.path)
@@ -181,11 +190,20 @@ def located(value: PathLike, what: str, filesystem: Any = None) -> Location:
     return Location(stores.opened(filesystem, text).rstrip("/"), filesystem, scheme)
 
 
+def all_located(
+    values: PathLike | Sequence[PathLike], what: str, filesystem: Any = None
+) -> list[Location]:
+    listed = parsing.items(values, what, 1 << 26) if parsing.is_list(values) else [values]
+    return [located(each, what, filesystem) for each in listed]
+
+
 def is_hidden(relative: str) -> bool:
-    return relative.startswith(".") or "/." in relative
+    return _HIDDEN.search(relative) is not None
 
 
-def _walk(folder: Path, prefix: str, above: frozenset[Path], recursive: bool) -> Iterator[str]:
+def _walk(
+    folder: Path, prefix: str, above: frozenset[Path], recursive: bool
+) -> Iterator[tuple[str, os.DirEntry[str]]]:
     try:
         real, entries = folder.resolve(), list(os.scandir(folder))
     except OSError as error:
@@ -197,6 +215,6 @@ def _walk(folder: Path, prefix: str, above: frozenset[Path], recursive: bool) ->
         return
     for entry in entries:
         if not entry.is_dir():
-            yield prefix + entry.name
+            yield prefix + entry.name, entry
         elif recursive and not entry.name.startswith("."):
             yield from _walk(folder / entry.name, f"{prefix}{entry.name}/", above | {real}, True)

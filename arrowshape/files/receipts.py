@@ -6,18 +6,19 @@ import hashlib
 import os
 import threading
 import zlib
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import Literal, NamedTuple, cast
+from typing import Literal, NamedTuple
 
 from arrowshape import cpus
 from arrowshape.change_time import changed_at, wait_past
+from arrowshape.checksums import crc32
 from arrowshape.errors import TensorError
-from arrowshape.files.locations import Location, is_hidden
+from arrowshape.files.file_rows import FileRows
+from arrowshape.files.locations import Location
 from arrowshape.files.sources import open_source
 from arrowshape.files.sources.base import reading
-from arrowshape.files.sources.images import ImageFolder
 from arrowshape.pipeline import Pipeline, steps_of
 from arrowshape.verbs import saved
 from arrowshape.verbs.predict import Predict
@@ -29,10 +30,14 @@ KEYS = KEY, STAMP_KEY
 """Each has a value of 64 hexadecimal digits."""
 
 _STAMP_ATTRIBUTE = "user.arrowshape.receipt.stamp"
+_REVISIONS_KNOWN = 1
+"""Raise this with each new `Revised`, so that older stamps vouch only for plans that have none."""
 _PIECE_BYTES = 1 << 20
 _TAIL_BYTES = 1 << 12
 
 Notes = Mapping[bytes, bytes]
+Revisions = Sequence[str]
+"""The names of a plan's results that earlier releases gave otherwise."""
 
 
 class Finding(NamedTuple):
@@ -64,49 +69,54 @@ class Receipts:
                 )
 
     @contextmanager
-    def coming(self, source: Location) -> Iterator[Callable[[], Notes]]:
+    def coming(self, source: Location, revisions: Revisions) -> Iterator[Callable[[], Notes]]:
         """Checksum the source in another thread, while the job waits on its own disk."""
         # Pictures are stamped before they are read. Some stores give two readers one position.
-        if cpus.thread_limit() < 2 or not source.is_local or source.is_dir():
-            notes = self._notes(source)
+        if cpus.thread_limit() < 2 or not source.is_local or isinstance(source, FileRows):
+            notes = self._notes(source, revisions)
             yield lambda: notes
             return
         abandoned = threading.Event()
         with ThreadPoolExecutor(1, "arrowshape-checksum") as pool:
             try:
-                yield pool.submit(self._notes, source, abandoned).result
+                yield pool.submit(self._notes, source, revisions, abandoned).result
             finally:
                 abandoned.set()
 
-    def finding(self, source: Location, target: Location) -> Finding:
+    def finding(
+        self, source: Location, target: Location, revised: Callable[[], Revisions]
+    ) -> Finding:
         """Tell whether the target was made from this very source by this very job."""
         if not target.is_file():
             return Finding("missing")
         if (found := (notes := notes_of(target)).get(KEY)) is None:
             return Finding("foreign")
-        if (stamp := _stamp(source)) and self._vouching(stamp, found) in (
-            notes.get(STAMP_KEY),
-            _remembered(target),
-        ):
+        stamp, vouchers = _stamp(source), (notes.get(STAMP_KEY), _remembered(target))
+        if stamp and self._vouching(stamp, found) in vouchers:
             return Finding("current")
-        # Receipts of the first format knew a source by its size and time alone.
-        first = source.is_file() and self._first_format
-        if first and found == _hashed((*source.stamp()[:2], first)):
-            return Finding("current")
-        fresh = self._notes(source)
+        if not (revisions := revised()):
+            if stamp and _hashed((stamp, self._job, found)) in vouchers:
+                return Finding("current", self._vouching(stamp, found))
+            # Receipts of the first format knew a source by its size and time alone.
+            first = source.is_file() and self._first_format
+            if first and found == _hashed((*source.stamp()[:2], first)):
+                return Finding("current")
+        fresh = self._notes(source, revisions)
         return Finding("current", fresh.get(STAMP_KEY)) if fresh[KEY] == found else Finding("stale")
 
-    def _notes(self, source: Location, abandoned: threading.Event | None = None) -> Notes:
+    def _notes(
+        self, source: Location, revisions: Revisions, abandoned: threading.Event | None = None
+    ) -> Notes:
         if (local := source.on_disk()) and local.is_file():
             wait_past(changed_at(local.path))
         stamp = _stamp(source)
-        receipt = _hashed((_contents(source, abandoned), self._job))
+        receipt = _hashed((_contents(source, abandoned), self._job, *revisions))
         return (
             {KEY: receipt, STAMP_KEY: self._vouching(stamp, receipt)} if stamp else {KEY: receipt}
         )
 
     def _vouching(self, stamp: object, receipt: bytes) -> bytes:
-        return _hashed((stamp, self._job, receipt))
+        return _hashed((stamp, self._job, receipt, _REVISIONS_KNOWN))
 
 
 def notes_of(output: Location) -> Notes:
@@ -131,7 +141,7 @@ def _remembered(target: Location) -> bytes | None:
 
 def _stamp(source: Location) -> object:
     """Give `None` where nothing but its contents can show that a file is unchanged."""
-    if source.is_dir() or len(stamp := source.stamp()) < 3:
+    if isinstance(source, FileRows) or len(stamp := source.stamp()) < 3:
         return None
     if not source.on_disk():
         return stamp
@@ -156,26 +166,16 @@ def _scoring(step: Predict) -> tuple[object, ...]:
 
 def _contents(source: Location, abandoned: threading.Event | None) -> object:
     """Checksum a whole file, or take an object store's word for it."""
-    if source.is_dir():
-        names = filter(ImageFolder.takes, source.walk())
-        return [(name, (source / name).stamp()) for name in names if not is_hidden(name)]
-    crc32 = _fastest_crc32()
+    if isinstance(source, FileRows):
+        stamps = [(source.name_of(each), each.stamp()) for each in source.everything_read()]
+        return [*stamps, *source.beside]
     with source.open() as file:
         if tag := file.metadata().get("ETag"):
             return file.size(), tag
         checksum, piece = 0, bytearray(_PIECE_BYTES)
         while (count := file.readinto(piece)) and not (abandoned and abandoned.is_set()):
-            checksum = crc32(memoryview(piece)[:count], checksum)
+            checksum = crc32()(memoryview(piece)[:count], checksum)
         return file.size(), checksum
-
-
-def _fastest_crc32() -> Callable[[memoryview, int], int]:
-    with suppress(ImportError):  # It has no wheel for every platform.
-        import imagecodecs
-
-        if imagecodecs.ZLIBNG.available:
-            return cast("Callable[[memoryview, int], int]", imagecodecs.zlibng_crc32)
-    return zlib.crc32
 
 
 def _hashed(value: object) -> bytes:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import IO, NamedTuple
@@ -16,16 +16,18 @@ from arrowshape import batching
 from arrowshape.engine.runs import Place, Run
 from arrowshape.engine.stages import row_bytes_of
 from arrowshape.errors import RowError, TensorError, renumbered
+from arrowshape.files.access import Access, access_for
 from arrowshape.files.atomic import Staging, atomically
 from arrowshape.files.compaction import detached, own_bytes
+from arrowshape.files.file_rows import FileRows
 from arrowshape.files.layout import Layout
 from arrowshape.files.locations import Location
 from arrowshape.files.receipts import Finding, Receipts
 from arrowshape.files.sinks import Sink
 from arrowshape.files.sources import open_source
 from arrowshape.files.sources.base import SUFFIXES, Budget, Format, Source, reading
-from arrowshape.files.sources.images import ImageFolder, path_text
 from arrowshape.files.sources.ipc import Ipc
+from arrowshape.files.sources.pictures import path_text
 from arrowshape.files.streams import joined_tables, overlapped, read_ahead
 from arrowshape.pipeline import Pipeline, steps_of
 
@@ -68,17 +70,45 @@ class Shard:
     def finding(self) -> Finding:
         if self.receipts is None or not self.source.exists():
             return Finding("missing")
-        return self.receipts.finding(self.source, self.target)
+        found = self.receipts.finding(self.source, self.target, self._revisions)
+        return Finding("stale") if found.state == "current" and self._has_other_paths() else found
+
+    def access(self) -> Access:
+        is_many = isinstance(self.source, FileRows)
+        return access_for(self.source.everything_read() if is_many else [self.source], self.target)
+
+    def _revisions(self) -> list[str]:
+        with suppress(TensorError), open_source(self.source, list(self.pipelines)) as source:
+            jobs = Layout(source.schema, self.pipelines, self.into, None, ()).jobs
+            return sorted({name for job in jobs for name in job.plan.revisions})
+        return []  # A later check says what is wrong.
+
+    def _has_other_paths(self) -> bool:
+        """A receipt names no folder, but a table of files does."""
+        if not isinstance(self.source, FileRows):
+            return False
+        with open_source(self.target) as output, reading():
+            if "path" not in output.schema.names or not output.rows():
+                return False
+            path = next(output.batches(Budget(), ["path"]))["path"][0].as_py()
+        return not any(f"{path}/".startswith(f"{path_text(each)}/") for each in self.source.files)
 
     def run(self, progress: Progress | None = None, check: Callable[[], None] | None = None) -> int:
         """Give the number of rows that were made null."""
         stamp = self.source.stamp() if self.source.is_file() else None
-        coming = self.receipts.coming(self.source) if self.receipts else nullcontext()
+        coming = (
+            self.receipts.coming(self.source, self._revisions()) if self.receipts else nullcontext()
+        )
         nulled: list[int] = []
         with coming as receipt, self._planned() as (source, layout, sink):
             try:
                 with (
-                    atomically(self.target, overwrite=self.overwrite, staging=self.staging) as file,
+                    atomically(
+                        self.target,
+                        overwrite=self.overwrite,
+                        access=self.access(),
+                        staging=self.staging,
+                    ) as file,
                     _row_groups(source, layout, nulled.append, progress, check) as groups,
                 ):
                     try:
@@ -115,7 +145,7 @@ class Shard:
         # Hugging Face names its streams .arrow, so the same suffix keeps the same format.
         format = (
             source.format
-            if suffix == self.source.suffix and source.format != "images"
+            if suffix == self.source.suffix and not isinstance(self.source, FileRows)
             else SUFFIXES.get(suffix)
         )
         if format not in ("parquet", "ipc file", "ipc stream"):
@@ -168,8 +198,7 @@ def _row_groups(
                 result, nulled = layout.transformed(table, place)
             except RowError as error:
                 error.row += first_row
-                if isinstance(source, ImageFolder):
-                    error.label = repr(path_text(source.files[error.row]))
+                error.label = source.label(error.row) or error.label
                 raise
         count_nulled(nulled)
         # The columns of an IPC batch share one buffer, which the smallest would keep whole.

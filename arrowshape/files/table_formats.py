@@ -30,6 +30,7 @@ _FORMATS = {
     ),
     "Lance": _Format("_versions", r".*\.manifest", "lance.dataset(path).scanner().to_reader()"),
     "Hudi": _Format(".hoodie", r"hoodie\.properties", "its own reader"),
+    "Spark streaming": _Format("_spark_metadata", r"\d+(\.compact)?", "Spark"),
 }
 _LOGS = {
     name: re.compile(rf"(.*/)?{re.escape(each.folder)}/{each.file}", re.DOTALL)

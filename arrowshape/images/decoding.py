@@ -3,74 +3,72 @@
 from __future__ import annotations
 
 import io
+import re
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from arrowshape.arrays import Array, DType
-from arrowshape.images import formats, jpeg, jpeg_checks, png, png_checks, tiff
-from arrowshape.images.channels import in_channels
+from arrowshape.arrays import Array
+from arrowshape.images import formats, jpeg, jpeg_checks, png, png_checks
+from arrowshape.images.channels import held_in, in_channels, of_deep_colours
 from arrowshape.images.errors import BadImage, explained
-from arrowshape.limits import MAX_PIXELS
+from arrowshape.images.tiff import Tiff
+from arrowshape.images.wanted import Wanted
 
 if TYPE_CHECKING:
-    from PIL.Image import Image as Picture
     from PIL.ImageFile import ImageFile
 
 _ORIENTATION = 0x0112
+_AV1_SETTINGS = re.compile(rb"av1C..(.)", re.DOTALL)
 _UNDO = {6: 8, 8: 6}
 """The orientation that undoes each. The rest undo themselves."""
 
 
-class Wanted(NamedTuple):
-    channels: str = "RGB"
-    dtype: DType = np.dtype(np.uint8)
-    orient: bool = True
-    background: tuple[int, ...] | None = None
-
-    @property
-    def quick_channels(self) -> str:
-        """What to ask of the quick decoders, which take no palette."""
-        return "L" if self.channels == "P" else self.channels
-
-    def widened(self, pixels: Array) -> Array:
-        if self.dtype == pixels.dtype:
-            return pixels
-        return pixels * np.uint16(1 if self.channels == "P" else 257)
-
-
 def decoded(data: memoryview, wanted: Wanted) -> Array:
-    """Give HWC pixels. Unless they are few, this thread's next call may reuse their buffer."""
+    """Give HWC or THWC pixels. Unless they are few, this thread's next call may overwrite them."""
     if not data:
         raise BadImage("holds no bytes, and a path is never opened")
     pixels, may_be_turned = None, False
-    if data[0] != 0x89:
+    if wanted.quick_channels and data[0] == 0x89:
+        pixels = png.decoded_quickly(data, wanted)
+    elif wanted.quick_channels and wanted.channels:
         pixels, may_be_turned = jpeg.decoded_quickly(data, wanted.channels)
-    elif not (wanted.background and png.has_alpha(data)):
-        pixels = png.decoded_quickly(data, wanted.quick_channels)
     if pixels is not None and not (wanted.orient and may_be_turned):
         return wanted.widened(pixels)
+    format = formats.format_of(bytes(data[:16]))
     try:
-        with _opened(data) as image:
-            if pixels is not None:
+        if pixels is not None:
+            with _opened(data) as image:
                 return _turned(wanted.widened(pixels), _orientation(image))
-            return _by_pillow(image, data, wanted)
+        frames = _of_tiff(data, wanted) if format == "TIFF" else _by_pillow(data, wanted)
+        return np.stack(list(frames)) if wanted.frames == "all" else next(frames)
     except (BadImage, MemoryError):
         raise
     except Exception as error:  # Pillow's plugins raise all manner of things on damaged files.
-        raise explained(error, formats.format_of(bytes(data[:16])) or "image") from error
+        raise explained(error, format or "image") from error
 
 
-def declared_size(data: memoryview) -> tuple[int, int]:
-    """Read the height and width from a file's header. A bad file has no pixels."""
+def declared_shape(data: memoryview, wanted: Wanted) -> tuple[int, ...]:
+    """Read from a file's header the shape that it will have. A bad file has no pixels."""
+    size = jpeg.size_in_header(data) or png.size_in_header(data)
     try:
-        if (size := jpeg.size_in_header(data) or png.size_in_header(data)) is None:
+        if size and wanted.quick_channels:
+            shape = (1, *size, 0)
+        elif formats.format_of(bytes(data[:16])) == "TIFF":
+            shape = Tiff(data, wanted).shape
+        else:
             with _opened(data) as image:
-                size = image.height, image.width
+                shape = (
+                    _frame_count(image, wanted),
+                    image.height,
+                    image.width,
+                    len(image.getbands()),
+                )
     except Exception:  # Decoding it will say what is wrong.
-        return 0, 0
-    return size
+        shape = 0, 0, 0, 0
+    return (*shape[wanted.frames != "all" : 3], len(wanted.channels or "") or shape[3])
 
 
 class _Whole(io.BytesIO):
@@ -97,73 +95,83 @@ def _opened(data: memoryview) -> ImageFile:
         raise BadImage(f"is none of {', '.join(formats.READ)}") from None
     except Image.DecompressionBombError as error:
         raise BadImage(f"declares too many pixels ({error})") from None
-    if image.width * image.height > MAX_PIXELS:
-        raise BadImage(
-            f"declares {image.width}x{image.height} pixels, past the limit of {MAX_PIXELS:,}"
-        )
+    Wanted().check_size(1, image.height, image.width, 1)
     if is_lenient and image.format == "PNG":
         Image.open(io.BytesIO(data), formats=["PNG"]).verify()
     return image
 
 
-def _by_pillow(image: ImageFile, data: memoryview, wanted: Wanted) -> Array:
-    is_deep = any(";16" in str(tile[3]) for tile in image.tile) and image.format != "BMP"
-    tags = getattr(image, "tag_v2", None) if image.format == "TIFF" else None
+def _of_tiff(data: memoryview, wanted: Wanted) -> Iterator[Array]:
+    file = Tiff(data, wanted)
+    if not (pages := file.pages_for_pillow):
+        yield from (
+            _turned(each, file.orientation if wanted.orient else 1) for each in file.frames()
+        )
+        return
     # Pillow turns a TIFF as it loads it, whether asked or not.
-    turned_by = _orientation(image) if tags else None
-    if tags:
-        tiff.check(tags)
-    if image.format == "PNG":
-        png_checks.load_whole(image, data)
-    image.load()
-    if image.format in ("JPEG", "MPO"):
-        jpeg_checks.check_whole(data)
+    undo = 1 if wanted.orient else _UNDO.get(file.orientation, file.orientation)
+    with _opened(data) as image:
+        for page in pages:
+            image.seek(page)
+            image.load()
+            yield _turned(_converted(image, data, wanted), undo)
+
+
+def _frame_count(image: ImageFile, wanted: Wanted) -> int:
+    # An MPO's other pictures are previews and depth maps.
+    is_animated = wanted.frames == "all" and image.format != "MPO"
+    return getattr(image, "n_frames", 1) if is_animated else 1
+
+
+def _by_pillow(data: memoryview, wanted: Wanted) -> Iterator[Array]:
+    with _opened(data) as image:
+        count = _frame_count(image, wanted)
+        wanted.check_size(count, image.height, image.width, len(image.getbands()))
+        if image.format == "PNG":
+            png_checks.load_whole(image, data)
+        for frame in range(count):
+            image.seek(frame)
+            image.load()
+            if image.format in ("JPEG", "MPO"):
+                jpeg_checks.check_whole(data)
+            pixels = _converted(image, data, wanted)
+            yield _turned(pixels, _orientation(image)) if wanted.orient else pixels
+
+
+def _converted(image: ImageFile, data: memoryview, wanted: Wanted) -> Array:
+    bits = png.bit_depth(data) or 8
     if wanted.channels == "P":
-        pixels = _classes(image, wanted.dtype)
-    elif image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PNG"):
-        grey = np.asarray(image).astype(np.uint16)
-        pixels = _deep_grey(tiff.at_full_range(grey, tags) if tags else grey, image, wanted)
-    elif image.mode in ("I", "F"):
-        raise BadImage("has signed, 32-bit or float samples, which have no one 8-bit value")
-    elif is_deep and wanted.dtype == np.uint16:
-        raise BadImage("has 16-bit colour, of which only the high bytes can be read, as uint8")
-    else:
-        pixels = wanted.widened(_converted(image, wanted))
-    if turned_by is not None:
-        return pixels if wanted.orient else _turned(pixels, _UNDO.get(turned_by, turned_by))
-    return _turned(pixels, _orientation(image)) if wanted.orient else pixels
+        if image.mode not in ("P", "PA", "L", "LA", "1") and not image.mode.startswith("I"):
+            raise BadImage(
+                f"holds {image.mode} values, not a palette's indices or grey class numbers"
+            )
+        return held_in(wanted.dtype, np.atleast_3d(np.asarray(image))[..., :1], "class number")
+    if wanted.channels and bits < 16:
+        return wanted.widened(in_channels(image, wanted.channels, wanted.background))
+    samples = _deep_png(image, data) if bits == 16 else np.atleast_3d(np.asarray(image))
+    if wanted.channels:
+        if (clear := image.info.get("transparency")) is not None:
+            is_seen = (samples != clear).any(2)
+            samples = np.dstack([samples, is_seen * np.uint16(0xFFFF)])
+        return of_deep_colours(samples, wanted)
+    if image.format == "AVIF" and (found := _AV1_SETTINGS.search(data)) and found[1][0] & 0x40:
+        raise BadImage("has more than 8 bits, of which only the colours can be read")
+    if image.mode == "L" and bits < 8:
+        samples = samples >> (8 - bits)  # Pillow scales these.
+    return held_in(wanted.dtype, samples)
 
 
-def _converted(image: Picture, wanted: Wanted) -> Array:
-    from PIL import Image
-
-    if wanted.background and image.has_transparency_data:
-        ground = Image.new("RGBA", image.size, wanted.background)
-        image = Image.alpha_composite(ground, image.convert("RGBA"))
-    return in_channels(image, wanted.channels)
-
-
-def _classes(image: Picture, dtype: DType) -> Array:
-    if image.mode not in ("P", "PA", "L", "LA", "1") and not image.mode.startswith("I"):
-        raise BadImage(f"holds {image.mode} values, not a palette's indices or grey class numbers")
-    classes = np.atleast_3d(np.asarray(image))[..., :1]
-    if not np.can_cast(classes.dtype, dtype) and classes.max() > np.iinfo(dtype).max:
-        raise BadImage(f"has the class number {classes.max()}, which {dtype} cannot hold")
-    return classes.astype(dtype)
-
-
-def _deep_grey(grey: Array, image: Picture, wanted: Wanted) -> Array:
-    """Pillow's `convert` would clip these to white."""
-    from PIL import Image
-
-    pixels = np.repeat(grey[..., None], len(wanted.channels), axis=2)
-    is_clear = grey == image.info.get("transparency", -1)
-    if wanted.channels == "RGBA":
-        pixels[..., 3] = np.where(is_clear, 0, 0xFFFF)
-    if wanted.background:
-        ground = _converted(Image.new("RGB", (1, 1), wanted.background), wanted)
-        pixels[is_clear] = ground[0, 0] * np.uint16(257)
-    return pixels if wanted.dtype == np.uint16 else (pixels >> 8).astype(np.uint8)
+def _deep_png(image: ImageFile, data: memoryview) -> Array:
+    """Pillow keeps only the high bytes of 16-bit colour, so it is asked again for the low ones."""
+    high = np.atleast_3d(np.asarray(image)).astype(np.uint16)
+    if high.shape[2] == 1:
+        return high
+    with _opened(data) as again:
+        (tile,) = again.tile
+        is_grey = tile.args == "LA;16B"
+        again.tile = [tile._replace(args="RGBA" if is_grey else f"{again.mode};16L")]
+        low = np.asarray(again)
+    return np.asarray(low.view(">u2").astype(np.uint16) if is_grey else high << 8 | low)
 
 
 def _orientation(image: ImageFile) -> int:

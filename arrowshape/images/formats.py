@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 
 READ = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
@@ -11,10 +12,15 @@ SUFFIXES = frozenset(
 )
 WRITTEN = {"png": "PNG", "jpeg": "JPEG", "jpg": "JPEG", "webp": "WEBP"}
 
-PASSED_OVER = re.compile(
-    r"\.(hei[cf]|jxl|jp2|j2k|p[bgnp]m|tga|psd|exr|qoi|dcm|dng|cr[23]|nef|arw)$", re.IGNORECASE
-)
-"""Pictures that are not read, which a folder's owner may take to be."""
+_PICTURES = SUFFIXES | {
+    f".{each}"
+    for each in re.findall(
+        r"\S+",
+        "mpo apng pjpeg pjpg jif dib avifs btf svs heic heif hif jxl jp2 j2k jpx jpf jxr pbm pgm "
+        "pnm ppm pam pfm tga pcx ico psd exr dds qoi dcm dng cr2 cr3 nef nrw arw orf raf rw2 pef",
+    )
+}
+"""Those that are not read are rows all the same, so that they are bad rows and not missing ones."""
 
 _SIGNATURE = re.compile(
     rb"(?P<JPEG>\xff\xd8\xff)|(?P<PNG>\x89PNG\r\n)|(?P<WEBP>RIFF....WEBP)|(?P<GIF>GIF8[79]a)|"
@@ -27,6 +33,10 @@ def format_of(start: bytes) -> str | None:
     """Name the format of a file from its first 16 bytes."""
     found = _SIGNATURE.match(start)
     return found.lastgroup if found else None
+
+
+def is_picture_name(name: str) -> bool:
+    return posixpath.splitext(name)[1].lower() in _PICTURES
 
 
 def looks_encoded(start: bytes) -> bool:

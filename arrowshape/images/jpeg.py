@@ -15,11 +15,14 @@ import numpy as np
 from arrowshape.arrays import Array
 from arrowshape.batching import SMALL_PICTURE
 from arrowshape.images.channels import in_channels
+from arrowshape.images.wanted import Wanted
 from arrowshape.limits import MAX_PIXELS
 
 _KEPT_BYTES = 1 << 27
 START, SCAN, _APP1 = b"\xff\xd8", 0xDA, 0xE1
-_FRAMES = (0xC0, 0xC1, 0xC2)
+_PROGRESSIVE, _END = 0xC2, 0xD9
+_SEGMENT = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
+_FRAMES = (0xC0, 0xC1, _PROGRESSIVE)
 """Baseline, extended and progressive, all with Huffman codes."""
 NOTES = frozenset({0xFE, *range(0xE0, 0xF0)})
 _TABLES_AND_NOTES = NOTES | {0xC4, 0xDB, 0xDD}
@@ -39,6 +42,7 @@ class _Header(NamedTuple):
     components: int
     may_be_turned: bool
     length: int
+    is_progressive: bool
 
     def suits(self, channels: str) -> bool:
         # libjpeg's grey is the stored luminance, and Pillow's is computed from RGB.
@@ -56,7 +60,7 @@ def decoded_quickly(data: memoryview, channels: str) -> tuple[Array | None, bool
         colours = "CMYK"
     else:
         colours = "RGB" if (channels, header.components) == ("L", 3) else channels
-    if not header.suits(colours):
+    if not header.suits(colours) or (header.is_progressive and lacks_scans(data)):
         return None, True
     nbytes = header.height * header.width * len(colours)
     buffer = None if nbytes <= SMALL_PICTURE else _buffer(nbytes)
@@ -87,18 +91,21 @@ def plain_header(data: memoryview, channels: str) -> tuple[tuple[int, int], int]
 
 
 def decoded_stack(
-    data: Array, starts: Array, lengths: Array, channels: str
+    data: Array, starts: Array, lengths: Array, wanted: Wanted
 ) -> tuple[Array, Array] | None:
     """Decode files that share a plain header, and mark those whose pixels can be trusted."""
+    channels = wanted.quick_channels or ""
     memory, colours, decode = data.data, _COLOURS.get(channels, channels), decoder()
     files = [
         memory[start:stop]
         for start, stop in zip(starts.tolist(), (starts + lengths).tolist(), strict=True)
     ]
-    if not (size := size_in_header(files[0])):
+    if not (header := _header(files[0])):
         return None
-    pixels = np.empty((len(files), *size, len(channels)), np.uint8)
+    pixels = np.empty((len(files), header.height, header.width, len(channels)), np.uint8)
     is_sound = np.ones(len(files), bool)
+    if header.is_progressive:
+        is_sound[:] = [not lacks_scans(each) for each in files]
     # Handing the GIL over takes longer than decoding one, so more threads would only be slower.
     with _tiny_files if lengths.mean() < _TINY_FILE_BYTES else nullcontext():
         for at, file in enumerate(files):
@@ -107,6 +114,22 @@ def decoded_stack(
             except ValueError:
                 is_sound[at] = False
     return pixels, is_sound
+
+
+def lacks_scans(data: memoryview) -> bool:
+    """libjpeg gives a blurred picture, and no warning, if scans of a progressive file are lost."""
+    at = 2
+    unfinished: dict[int, set[int]] = {}
+    """The coefficients whose last bit is yet to come, by component."""
+    while (found := _SEGMENT.search(data, at)) and (marker := found[0][1]) != _END:
+        at = found.end() + int.from_bytes(data[found.end() : found.end() + 2])
+        body = bytes(data[found.end() + 2 : at]) if marker in (_PROGRESSIVE, SCAN) else b""
+        if marker == _PROGRESSIVE:
+            unfinished = {component: set(range(64)) for component in body[6::3]}
+        elif marker == SCAN and len(body) > 3 and not body[-1] & 0x0F:
+            for component in body[1:-3:2]:
+                unfinished.get(component, set()).difference_update(range(body[-3], body[-2] + 1))
+    return any(unfinished.values())
 
 
 def size_in_header(data: memoryview) -> tuple[int, int] | None:
@@ -136,14 +159,14 @@ def decoder() -> Any:
 def _header(data: memoryview) -> _Header | None:
     if bytes(data[:2]) != START:
         return None
-    at, frame, may_be_turned = 2, None, False
+    at, frame, may_be_turned, is_progressive = 2, None, False, False
     while at + 10 <= len(data) and data[at] == 0xFF:
         marker = data[at + 1]
         if marker == SCAN:
-            return frame and _Header(*frame, may_be_turned, at)
+            return frame and _Header(*frame, may_be_turned, at, is_progressive)
         if marker in _FRAMES and frame is None and data[at + 4] == 8:
             height, width = data[at + 5] << 8 | data[at + 6], data[at + 7] << 8 | data[at + 8]
-            frame = height, width, data[at + 9]
+            frame, is_progressive = (height, width, data[at + 9]), marker == _PROGRESSIVE
         elif marker not in _TABLES_AND_NOTES:
             break
         end = at + 2 + (data[at + 2] << 8 | data[at + 3])

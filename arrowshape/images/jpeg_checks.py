@@ -6,7 +6,7 @@ import io
 import re
 
 from arrowshape.images.errors import BadImage
-from arrowshape.images.jpeg import NOTES, SCAN, START, decoder, size_in_header
+from arrowshape.images.jpeg import NOTES, SCAN, START, decoder, lacks_scans, size_in_header
 
 _END = b"\xff\xd9"
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]")
@@ -17,6 +17,8 @@ _FILLER = bytes(range(0x35, 0xF5))
 
 
 def check_whole(data: memoryview) -> None:
+    if lacks_scans(data):
+        raise BadImage("has lost some of its pixels (it lacks whole scans)")
     tables, scans = _bare(bytes(data))
     if decode := decoder():
         try:

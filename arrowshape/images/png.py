@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import struct
-import zlib
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from arrowshape.arrays import Array
+from arrowshape.checksums import crc32
+from arrowshape.images.channels import laid_on
+from arrowshape.images.wanted import Wanted
 from arrowshape.kernels import spng
 from arrowshape.limits import MAX_PIXELS
 
@@ -36,16 +38,16 @@ def size_in_header(data: memoryview) -> tuple[int, int] | None:
     return (height, width) if start == _START else None
 
 
-def has_alpha(data: memoryview) -> bool:
-    return size_in_header(data) is not None and _HEADER.unpack_from(data)[-1] == _RGBA
+def bit_depth(data: memoryview) -> int | None:
+    return _HEADER.unpack_from(data)[3] if size_in_header(data) else None
 
 
-def decoded_quickly(data: memoryview, channels: str) -> Array | None:
+def decoded_quickly(data: memoryview, wanted: Wanted) -> Array | None:
     """Give the pixels if they are sure to be Pillow's, and to be upright."""
-    if not (decode := _decoder()) or not (found := plain_header(data, channels)):
+    if not (decode := _decoder()) or not (found := plain_header(data, wanted.quick_channels or "")):
         return None
     try:
-        return _with_channels(decode(data).reshape(*found[0], -1), channels)
+        return _as_wanted(decode(data).reshape(*found[0], -1), wanted)
     except (RuntimeError, ValueError):
         return None
 
@@ -60,13 +62,12 @@ def plain_header(data: memoryview, channels: str) -> tuple[tuple[int, int], int]
         at, pixels_at = _FIRST_CHUNK, 0
         while True:
             length, kind = _CHUNK.unpack_from(data, at)
+            # libspng stops at the last pixel, before their checksum.
+            checksum = crc32()(data[at + 4 : at + 8 + length], 0)
+            if checksum != _CHUNK_SUM.unpack_from(data, at + 8 + length)[0]:
+                return None
             if kind == b"IDAT":
                 pixels_at = pixels_at or at
-            elif (
-                zlib.crc32(data[at + 4 : at + 8 + length])
-                != _CHUNK_SUM.unpack_from(data, at + 8 + length)[0]
-            ):
-                return None
             elif kind not in _WITHOUT_EFFECT and (
                 kind not in _TEXTS or data[at + 8 : at + 12] in ORIENTING_TEXTS
             ):
@@ -77,11 +78,11 @@ def plain_header(data: memoryview, channels: str) -> tuple[tuple[int, int], int]
 
 
 def decoded_stack(
-    data: Array, starts: Array, lengths: Array, channels: str
+    data: Array, starts: Array, lengths: Array, wanted: Wanted
 ) -> tuple[Array, Array] | None:
     """Decode files that share a plain header, and mark those whose pixels can be trusted."""
     first = data[starts[0] : starts[0] + lengths[0]].data
-    if not (found := plain_header(first, channels)):
+    if not (found := plain_header(first, wanted.quick_channels or "")):
         return None
     size, pixels_at = found
     pixels = np.empty((len(starts), *size, _BANDS[_HEADER.unpack_from(first)[-1]]), np.uint8)
@@ -92,10 +93,11 @@ def decoded_stack(
     ends = data[(starts + lengths - 8)[:, None] + np.arange(4)].view("S4")[:, 0]
     is_sound &= chunks[:, 0] == lengths - pixels_at - 2 * _AROUND_A_CHUNK
     is_sound &= (chunks[:, 1] == int.from_bytes(b"IDAT")) & (ends == b"IEND")
-    return _with_channels(pixels, channels), is_sound
+    return _as_wanted(pixels, wanted), is_sound
 
 
-def _with_channels(pixels: Array, channels: str) -> Array:
+def _as_wanted(pixels: Array, wanted: Wanted) -> Array:
+    pixels, channels = laid_on(wanted.background, pixels), wanted.quick_channels or ""
     if pixels.shape[-1] == 1:
         return pixels.repeat(len(channels), -1)
     return pixels[..., 2::-1] if channels == "BGR" else pixels[..., : len(channels)]

@@ -6,6 +6,7 @@ import math
 import struct
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from arrowshape.images.errors import BadImage
@@ -39,7 +40,7 @@ def without_packed_notes(data: memoryview) -> memoryview:
         if (
             kind in (b"iCCP", b"zTXt", b"iTXt")
             and data[start : start + 4] not in ORIENTING_TEXTS
-            and zlib.crc32(data[start - 4 : stop]).to_bytes(4) == data[stop : stop + 4]
+            and _has_its_sum(data, start, stop)
         ):
             kept.append(data[end : start - 8])
             end = stop + 4
@@ -50,6 +51,7 @@ def load_whole(image: ImageFile, data: memoryview) -> None:
     """Pillow leaves the lines that a file lacks unwritten, so the last to be read is marked."""
     from PIL import Image
 
+    _check_sums(data)
     width, height, depth, colour, is_interlaced = _HEADER.unpack_from(data)
     place = 0, max(height - 1 - (is_interlaced and height % 2), 0)
     image.im = canvas = Image.new(image.mode, image.size, None).im
@@ -65,6 +67,24 @@ def load_whole(image: ImageFile, data: memoryview) -> None:
     )
     if not _unpacks_to(data, needed):
         raise BadImage(f"has fewer than the {height} lines that it declares")
+
+
+def _check_sums(data: memoryview) -> None:
+    """Pillow skips the checksums of the pixels. Some writers get only the outer one wrong."""
+    pieces = [(start, stop) for kind, start, stop in _chunks(data) if kind == b"IDAT"]
+    if all(_has_its_sum(data, *each) for each in pieces):
+        return
+    stream = zlib.decompressobj()
+    with suppress(zlib.error):
+        for start, stop in pieces:
+            for at in range(start, stop, _PIECE_BYTES):
+                stream.decompress(data[at : min(at + _PIECE_BYTES, stop)])
+    if not stream.eof:
+        raise BadImage("is cut short or damaged (its pixels fail their checksum)")
+
+
+def _has_its_sum(data: memoryview, start: int, stop: int) -> bool:
+    return zlib.crc32(data[start - 4 : stop]).to_bytes(4) == data[stop : stop + 4]
 
 
 def _unpacks_to(data: memoryview, needed: int) -> bool:

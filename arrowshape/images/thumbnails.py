@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from arrowshape.arrays import Array
 from arrowshape.batching import SMALL_PICTURE
 from arrowshape.images import jpeg, png
-from arrowshape.images.decoding import Wanted
+from arrowshape.images.wanted import Wanted
 
 _LEAST_FILES = 8
 _MOST_HEADERS = 4
@@ -20,14 +20,14 @@ _MOST_HEADER_BYTES = 1 << 10
 
 def decoded_alike(data: Array, offsets: Array, wanted: Wanted) -> Iterator[tuple[Array, Array]]:
     """Give rows and their upright uint8 pixels. Other rows are left to be decoded one by one."""
+    if not (channels := wanted.quick_channels) or wanted.dtype != np.uint8:
+        return
     starts, lengths = offsets[:-1], np.diff(offsets)
-    left, channels = np.flatnonzero(lengths < SMALL_PICTURE), wanted.quick_channels
+    left = np.flatnonzero(lengths < SMALL_PICTURE)
     for _ in range(_MOST_HEADERS):
         if len(left) < _LEAST_FILES:
             return
         first = data[starts[left[0]] : offsets[left[0] + 1]].data
-        if wanted.background and png.has_alpha(first):
-            return
         reader = png if png.size_in_header(first) else jpeg
         size, header = reader.plain_header(first, channels) or ((0, 0), 0)
         if not 0 < math.prod(size) * len(channels) <= SMALL_PICTURE or header > _MOST_HEADER_BYTES:
@@ -38,7 +38,7 @@ def decoded_alike(data: Array, offsets: Array, wanted: Wanted) -> Iterator[tuple
         left = np.setdiff1d(left, rows, assume_unique=True)
         if len(rows) < _LEAST_FILES:
             continue
-        if found := reader.decoded_stack(data, starts[rows], lengths[rows], channels):
+        if found := reader.decoded_stack(data, starts[rows], lengths[rows], wanted):
             pixels, is_sound = found
             if is_sound.any():
                 yield (rows, pixels) if is_sound.all() else (rows[is_sound], pixels[is_sound])

@@ -15,10 +15,10 @@ import numpy as np
 from arrowshape.arrays import Array
 from arrowshape.kernels import loading
 
-_FUNCTIONS = ("spng_ctx_new", "spng_set_png_buffer", "spng_decode_image", "spng_ctx_free")
+_FUNCTIONS = ("ctx_new", "set_png_buffer", "decode_image", "decode_chunks", "ctx_free")
 _LOOP = """
-define void @decode_all(ptr %new, ptr %set_buffer, ptr %decode, ptr %free, ptr %data, ptr %starts,
-                        ptr %lengths, ptr %out, i64 %size, ptr %errors, i64 %count) {
+define void @decode_all(ptr %new, ptr %set_buffer, ptr %decode, ptr %finish, ptr %free, ptr %data,
+                        ptr %starts, ptr %lengths, ptr %out, i64 %size, ptr %errors, i64 %count) {
 entry:
   br label %file
 file:
@@ -35,8 +35,11 @@ file:
   %unset = call i32 %set_buffer(ptr %context, ptr %source, i64 %length)
   ; 256 is SPNG_FMT_PNG: the file's own format, with no conversion.
   %undecoded = call i32 %decode(ptr %context, ptr %target, i64 %size, i32 256, i32 0)
+  ; Only this reaches the checksum of the last pixels.
+  %unfinished = call i32 %finish(ptr %context)
   call void %free(ptr %context)
-  %error = or i32 %unset, %undecoded
+  %failed = or i32 %unset, %undecoded
+  %error = or i32 %failed, %unfinished
   %error_at = getelementptr i32, ptr %errors, i64 %at
   store i32 %error, ptr %error_at
   %next = add i64 %at, 1
@@ -68,10 +71,10 @@ def _build() -> Callable[..., None] | None:
 
     try:
         library = ctypes.CDLL(importlib.import_module("imagecodecs._spng").__file__)
-        functions = [getattr(library, name) for name in _FUNCTIONS]
+        functions = [getattr(library, f"spng_{name}") for name in _FUNCTIONS]
     except (ImportError, OSError, AttributeError):
         return None
     pointer, size = ctypes.c_void_p, ctypes.c_int64
     return partial(
-        machine_code(_LOOP, "decode_all", [*[pointer] * 8, size, pointer, size]), *functions
+        machine_code(_LOOP, "decode_all", [*[pointer] * 9, size, pointer, size]), *functions
     )

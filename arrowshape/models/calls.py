@@ -9,6 +9,7 @@ import numpy as np
 
 from arrowshape.arrays import Array, DType
 from arrowshape.errors import OutOfMemory, OutputChanged, TensorError, shown
+from arrowshape.models.casting import PIXEL_TYPES, SCALE_OR_CAST
 from arrowshape.models.devices import is_out_of_memory
 from arrowshape.models.inputs import Feed
 from arrowshape.models.ports import Feeds, Model, Port
@@ -132,6 +133,8 @@ class Call:
             problem = f"The model failed on {names} of shape {shapes}: {error}"
             if is_out_of_memory(error):
                 raise OutOfMemory(f"{problem} Pass a smaller batch_size, or none.") from error
+            if any(feed.port.dtype in PIXEL_TYPES for feed in self.feeds):
+                problem += f"\nIt may take only floats. {SCALE_OR_CAST}"
             raise TensorError(problem) from error
 
     def arranged(self, arrays: Sequence[Array]) -> Feeds:

@@ -8,8 +8,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from arrowshape.arrays import DType
 from arrowshape.errors import OutputChanged, TensorError, shown
+from arrowshape.models.casting import Casting
 from arrowshape.models.ports import Columns, Feeds, Model, Port
 from arrowshape.models.samples import first_working, sample, variable_sizes
 from arrowshape.models.uneven import copied
@@ -23,21 +26,18 @@ LONE_OUTPUT = "output"
 
 class Function(Model):
     is_declared = False
-    always_batched = writes_inputs = True
+    always_batched = writes_inputs = is_trusted_when_stated = True
     is_thread_safe = False
 
     def __init__(self, reference: Callable[[], Any]) -> None:
         """`reference` gives the callable."""
         self._reference = reference
         self.inputs, self.outputs = [], []
-        self._own_types: Mapping[str, DType] = {}
-        """Those of the columns, where the user has not said whether to convert them."""
 
-    def declared_for(self, columns: Columns, outputs: Sequence[Port], cast: bool | None) -> Model:
+    def declared_for(self, columns: Columns, outputs: Sequence[Port], cast: Casting) -> Model:
         self._check_names([name for name in columns if name != POSITIONAL])
         declared = copy.copy(self)
         declared.is_declared = True
-        declared._own_types = {name: columns[name][0] for name in columns if cast is None}
         trials = [
             [self._port(name, *each) for name, each in types.items()]
             for types in self._readings(columns, cast, can_try=not outputs)
@@ -57,12 +57,10 @@ class Function(Model):
         self.inputs = inputs
         results = self.tried({port.name: sample(port, 1, size) for port in inputs})
         self.shapes_for_one_row = {name: each.shape for name, each in results.items()}
-        noise = {port.name: sample(port, 1, size, seed=0) for port in inputs}
         if any(0 in each.shape for each in results.values()):  # An empty list has no type.
             with suppress(Exception):
-                results |= self.tried(noise)
+                results |= self.tried({port.name: sample(port, 1, size, seed=0) for port in inputs})
         self.outputs = [Port(name, _type_name(each), None) for name, each in results.items()]
-        self.check_conversion(noise)
 
     def run(self, feeds: Feeds, outputs: Sequence[Port]) -> Sequence[object]:
         results = self.results(feeds)
@@ -86,9 +84,9 @@ class Function(Model):
         found = {name: self._unwrapped(value) for name, value in self._named(result, "")}
         return {name or LONE_OUTPUT: value for name, value in found.items() if value is not None}
 
-    def _readings(self, columns: Columns, cast: bool | None, can_try: bool) -> list[Columns]:
+    def _readings(self, columns: Columns, cast: Casting, can_try: bool) -> list[Columns]:
         """List the value types to try feeding it, likeliest first."""
-        return [columns]
+        return [converted(columns, dict.fromkeys("iub", np.float32)) if cast is True else columns]
 
     def _port(self, name: str, dtype: DType, shape: Shape) -> Port:
         type_name = "string" if dtype.kind == "O" else dtype.name
@@ -130,6 +128,13 @@ class Function(Model):
                 f"The model {', and '.join(problems)}. Give a struct column with a field for each "
                 f"of {shown(list(named))} that it needs."
             )
+
+
+def converted(columns: Columns, by_kind: Mapping[str, Any]) -> Columns:
+    return {
+        name: (np.dtype(by_kind.get(dtype.kind, dtype)), shape)
+        for name, (dtype, shape) in columns.items()
+    }
 
 
 def _type_name(values: Any) -> str:

@@ -6,6 +6,7 @@ import hashlib
 import inspect
 import os
 import pickle
+import re
 import sys
 import uuid
 import weakref
@@ -18,7 +19,7 @@ from typing import Any, NamedTuple, cast
 from arrowshape import cpus, torch_state
 from arrowshape.caches import ByObject, Recent
 from arrowshape.change_time import changed_at, wait_past
-from arrowshape.errors import TensorError, import_extra, printable
+from arrowshape.errors import TensorError, import_extra, printable, shown
 from arrowshape.models.functions import Function
 from arrowshape.models.onnx import OnnxModel
 from arrowshape.models.ports import Model
@@ -70,6 +71,10 @@ class ModelSource:
         self._known: _Known | None = _Known()
         self._reference: Callable[[], Any] = lambda: model
         self._identity: Hashable
+        if isinstance(model, str | Path) and re.match(r"\w\w+:/", str(model)):
+            raise TensorError(
+                f"{shown(str(model))} is a URI. Copy the model to this machine, and give its path."
+            )
         if isinstance(model, str | os.PathLike):
             self._model = self._identity = Path(model).expanduser().absolute()
             self._known = None
@@ -98,10 +103,6 @@ class ModelSource:
     @property
     def takes_device(self) -> bool:
         return (self._reader or format_of_path(self._model)) in (OnnxModel, TorchModule)
-
-    @property
-    def is_module(self) -> bool:
-        return self._reader is TorchModule
 
     def on(self, device: str | None) -> ModelSource:
         if device == self._device:

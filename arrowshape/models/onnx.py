@@ -18,6 +18,12 @@ from arrowshape.models.ports import Feeds, Model, Port, roles_by_name
 
 _TYPE_NAMES = {"float": "float32", "double": "float64"}
 _PIXEL_FORMATS = {"gray8": "L", "rgb8": "RGB", "bgr8": "BGR", "rgba8": "RGBA", "bgra8": "BGRA"}
+_PIXEL_RANGES = {
+    "nominalrange_0_255": (0, 255),
+    "nominalrange_16_235": (16, 235),
+    "normalized_0_1": (0, 1),
+    "normalized_1_1": (-1, 1),
+}
 _ROLES = {"DATA_BATCH": "batch", "DATA_CHANNEL": "channel", "DATA_TIME": "time"}
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _ON_THE_CPU = {_CPU, "AzureExecutionProvider", "DnnlExecutionProvider", "XnnpackExecutionProvider"}
@@ -48,6 +54,11 @@ class OnnxModel(Model):
         self._graph = graph = _graph(onnx, origin, self._session)
         self.hides_layout = graph is None
         if graph is not None:
+            if graph.is_training:
+                raise TensorError(
+                    "The ONNX model was exported in training mode, where dropout is random and "
+                    "batch normalisation mixes rows. Export it again after module.eval()."
+                )
             self.mixes_rows = graph.quantizes_dynamically
             if isinstance(model, Path):
                 folders = {model.parent, model.resolve().parent}
@@ -119,19 +130,21 @@ class OnnxModel(Model):
         )
 
     def _with_pixel_format(self, ports: list[Port]) -> list[Port]:
-        """The format is the model's, so it goes to the inputs marked as images, if any are."""
+        """The format and range are the model's, so they go to any inputs marked as images."""
         properties = self._session.get_modelmeta().custom_metadata_map
         lowered = {key.strip().lower(): value.strip() for key, value in properties.items()}
-        word = lowered.get("image.bitmappixelformat")
-        if not word:
-            return ports
+        word = lowered.get("image.bitmappixelformat", "").lower()
+        ends = _PIXEL_RANGES.get(lowered.get("image.nominalpixelrange", "").lower())
         declared = self._graph.declared if self._graph else {}
         images = [name for name, each in declared.items() if each.denotation == "IMAGE"]
         takers = [port for port in ports if port.name in images] or [
             port for port in ports if len(ports) == 1 or port.shape is None or len(port.shape) > 2
         ]
-        format = _PIXEL_FORMATS.get(word.lower(), word.lower())
-        return [replace(port, pixel_format=format) if port in takers else port for port in ports]
+        format = _PIXEL_FORMATS.get(word, word) or None
+        return [
+            replace(port, pixel_format=format, pixel_range=ends) if port in takers else port
+            for port in ports
+        ]
 
 
 def _graph(onnx: Any, origin: Any, session: Any) -> Graph | None:

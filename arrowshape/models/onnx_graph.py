@@ -30,6 +30,7 @@ class Graph:
         self.quantizes_dynamically = any(
             node.op_type.startswith("DynamicQuantize") for node in nodes
         )
+        self.is_training = any(_trains(onnx, node, graph, nodes) for node in nodes)
         self.external_files = sorted({
             entry.value
             for tensor in _all_tensors(graph, nodes)
@@ -74,6 +75,23 @@ class Graph:
             reached |= found
             waiting += found
         return reached
+
+
+def _trains(onnx: Any, node: Any, graph: Any, nodes: list[Any]) -> bool:
+    if node.op_type == "BatchNormalization":
+        is_set = any(each.name == "training_mode" and each.i for each in node.attribute)
+        return is_set or len([*filter(None, node.output)]) > 1  # Before opset 14, outputs say so.
+    if node.op_type != "Dropout" or len(node.input) < 3:
+        return False
+    constants = {each.name: each for each in graph.initializer}
+    constants |= {
+        each.output[0]: each.attribute[0].t for each in nodes if each.op_type == "Constant"
+    }
+    rate, mode = (
+        onnx.numpy_helper.to_array(constants[name]).any() if name in constants else None
+        for name in node.input[1:3]
+    )
+    return bool(mode and (rate is None or rate))
 
 
 def _recurrent_input(node: Any, producers: dict[str, Any]) -> tuple[str, tuple[int, int]] | None:

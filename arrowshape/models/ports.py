@@ -13,6 +13,7 @@ import numpy as np
 from arrowshape.arrays import Array, DType
 from arrowshape.caches import Recent
 from arrowshape.errors import TensorError, choices, shown
+from arrowshape.models.casting import Casting
 from arrowshape.models.turns import Turns
 from arrowshape.types.shapes import Shape, shape_text
 
@@ -45,6 +46,8 @@ class Port:
     symbols: tuple[str | None, ...] = ()
     pixel_format: str | None = None
     """Channel labels, such as "BGR", or the model's own word if it is not one that we know."""
+    pixel_range: tuple[float, float] | None = None
+    """The values that it wants for black and for white."""
     alias: str | None = None
     """A second name that the format has for the port."""
     quantization: tuple[float, int] | None = None
@@ -92,10 +95,8 @@ class Model:
     """Whether a row's result may depend on the others in its batch."""
     hides_layout = False
     """Whether it may declare a layout that could not be read."""
-    hides_layers = False
-    """Whether it may mix rows although it takes the batch first, which only a trial shows."""
-    is_captured = False
-    """Whether its layers have become a graph, so that nothing hints at whether rows mix."""
+    is_trusted_when_stated = False
+    """Whether `returns` spares it every call but those for the user's rows."""
     shapes_for_one_row: Mapping[str, tuple[int, ...]] = {}
     """What its outputs were when it was tried, if it declares none."""
     files: Sequence[Path] = ()
@@ -135,12 +136,9 @@ class Model:
         """Tell whether an output's sizes are known to depend on the values that go in."""
         return False
 
-    def declared_for(self, columns: Columns, outputs: Sequence[Port], cast: bool | None) -> Model:
+    def declared_for(self, columns: Columns, outputs: Sequence[Port], cast: Casting) -> Model:
         """Give a model with ports, for rows of these types. Without `outputs`, it is tried."""
         return self
-
-    def check_conversion(self, feeds: Feeds) -> None:
-        """Warn if integers that were converted for it would have given another result."""
 
 
 def roles_by_name(symbols: Sequence[str | None]) -> list[str]:

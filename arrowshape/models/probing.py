@@ -6,38 +6,33 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 from arrowshape.arrays import Array
 from arrowshape.errors import TensorError, shown
 from arrowshape.models.calls import Call, Outlet
+from arrowshape.models.mixing import mixing_error, only_shares_a_scale, rows_mix
 from arrowshape.models.ports import Port
-from arrowshape.models.samples import RETURNS, are_close, filled, first_working, variable_sizes
-from arrowshape.models.uneven import Output, Uneven, as_output
+from arrowshape.models.samples import RETURNS, filled, first_working, variable_sizes
+from arrowshape.models.uneven import Output, as_output
 from arrowshape.types.shapes import Shape, shape_text
 
-_QUANTIZING = 0.05
-"""Of an output's largest value: rows that share a quantisation scale move each other by less."""
 
-
-def plan_call(call: Call, batch_size: int | None) -> tuple[list[Outlet], int | None]:
-    """Give each output's layout, and the most rows for one call if there is such a number."""
+def plan_call(call: Call, batch_size: int | None) -> tuple[list[Outlet], int | None, bool]:
+    """Give the outputs' layouts, the most rows for a call, and whether rows surely stay apart."""
     model, most = call.model, _most_rows(call, batch_size)
     trial = _Trial(call, call.fixed_rows or min(2, most or 2), most)
-    results = [trial.result(at) for at in range(len(call.outputs))]
+    outlets = [trial.result(at) for at in range(len(call.outputs))]
+    if model.mixes_rows or trial.rows == 1:
+        return outlets, most, True
+    if not (mixes := trial.mixes(outlets)):
+        return outlets, most, mixes is not None
     assumed = [feed for feed in call.feeds if feed.reading.is_assumed]
-    if model.mixes_rows or trial.rows == 1 or not (assumed or model.hides_layers):
-        return results, most
-    mixed = [(at, each) for at, each in enumerate(results) if not trial.keeps_apart(at, each)]
-    if not mixed:
-        return results, most
-    is_marked = all(feed.port.batch_axis is not None for feed in assumed)
+    is_marked = model.hides_layout and all(feed.port.batch_axis is not None for feed in assumed)
+    may_be_quantized = not (assumed or model.is_trusted_when_stated)
     if not call.fixed_rows and (
-        (model.hides_layout and is_marked)
-        or (model.hides_layers and all(trial.only_shares_a_scale(*each) for each in mixed))
+        is_marked or (may_be_quantized and only_shares_a_scale(call, outlets, trial.noise(3)))
     ):
-        return results, batch_size or 1
-    raise rows_mix(call)
+        return outlets, batch_size or 1, True
+    raise mixing_error(call)
 
 
 def plan_stated_call(
@@ -64,22 +59,6 @@ def plan_stated_call(
                 )
         results.append(Outlet(port, axis, shape, is_stated=True))
     return results, _most_rows(call, batch_size)
-
-
-def rows_mix(call: Call) -> TensorError:
-    feeds = [feed for feed in call.feeds if feed.reading.is_assumed]
-    if not feeds:
-        return TensorError(
-            "Rows in one batch change each other's results in this module, as they do in a layer "
-            "that takes time first, or uses the batch's statistics. Make it take the batch first, "
-            "or pass batch_size=1 if it is meant to get one row a call."
-        )
-    return TensorError(
-        f"The model does not say which axis of {', '.join(str(feed.port) for feed in feeds)} "
-        f"is the batch, and rows that go along axis {feeds[0].reading.axis} change each "
-        "other's results, as time steps would. Export it with that axis named batch, or give "
-        "rows that hold one whole input each."
-    )
 
 
 def _most_rows(call: Call, batch_size: int | None) -> int | None:
@@ -140,34 +119,23 @@ class _Trial:
         ]
         return Outlet(port, axis, tuple(sizes))
 
-    def keeps_apart(self, at: int, result: Outlet) -> bool:
-        """Change the first row and the last, and see whether the others' results stay."""
+    def mixes(self, outlets: Sequence[Outlet]) -> bool | None:
+        """Give `None` if the model refuses made-up rows, so that only real ones can tell."""
         try:
-            self._on_zeros()
-            base, first, last = (
-                self._rows_first(at, result, each) for each in ("", "first", "last")
-            )
-            if not base.shape == first.shape == last.shape:
-                return True
-            if are_close(base[1:], first[1:]) and are_close(base[:-1], last[:-1]):
-                return True
-            # A model that is random shows nothing.
-            return not are_close(base, self._rows_first(at, result, "again"))
-        except TensorError:  # It refuses made-up values, so nothing can be shown.
-            return True
+            if self._is_open:
+                self._on_zeros()
+            pair = self.noise(2)
+            for each in pair:
+                if each.dtype == object:
+                    each[1] = "1"
+                else:
+                    each[1] = 4 * (1 - each[0]) if each.dtype.kind == "f" else each[0] == 0
+            return rows_mix(self._call, outlets, pair)
+        except TensorError:
+            return None
 
-    def only_shares_a_scale(self, at: int, result: Outlet) -> bool:
-        """Tell quantising from time steps: order does not matter, and like rows matter little."""
-        base, turned, alike = (
-            self._rows_first(at, result, each) for each in ("", "turned", "alike")
-        )
-        return are_close(base, turned[::-1]) and are_close(base[1:], alike[1:], _QUANTIZING)
-
-    def _rows_first(self, at: int, result: Outlet, change: str) -> Array:
-        found = self._run(self.rows, self._size, change)[at]
-        if result.axis is None or isinstance(found, Uneven):
-            return np.empty(0)
-        return np.moveaxis(found, result.axis, 0)
+    def noise(self, rows: int) -> list[Array]:
+        return self._made_up(rows, self._size, 0)
 
     def _found_axis(self, at: int, shape: tuple[int, ...]) -> int | None:
         call = self._call
@@ -189,9 +157,9 @@ class _Trial:
             else:
                 axes = axes[:1]
         elif len(axes) > 1:
-            axes = [axis for axis in axes if self.keeps_apart(at, Outlet(port, axis, ()))][:1]
+            axes = [axis for axis in axes if not self.mixes([Outlet(port, axis, ())])][:1]
             if not axes:
-                raise rows_mix(call)
+                raise mixing_error(call)
         if len(axes) != 1:
             raise TensorError(
                 f"The output {shown(port.name)} has the shape {shape} for {self.rows} rows, so it "
@@ -215,7 +183,7 @@ class _Trial:
         if call.model.shapes_for_one_row and len(shape) > 1 and port.dtype.kind in "iu":
             # Tokens and indices often vary in number, which zeros alone do not show.
             with suppress(TensorError):
-                noisy = self._run(self.rows, self._size, "")[at].shape
+                noisy = self._run(self.rows, self._size, seed=0)[at].shape
                 if len(noisy) == len(shape):
                     varying |= {axis for axis in unknown if noisy[axis] != shape[axis]}
         if self._is_open and unknown:
@@ -234,20 +202,15 @@ class _Trial:
 
         return first_working(attempt, [None], [self._size] if self._size else self._sizes)
 
-    def _run(self, rows: int, size: int, change: str | None = None) -> list[Output]:
-        """Run on zeros or, with a `change`, on noise that is changed in that way."""
-        if (rows, size, change) not in self._runs:
-            arrays = []
-            for feed in self._call.feeds:
-                shape = (rows, *(each or size for each in feed.row_shape))
-                array = filled(shape, feed.port.dtype, None if change is None else 0)
-                if change in ("first", "last") and array.dtype != object:
-                    row = 0 if change == "first" else -1
-                    array[row] = (
-                        4 * (1 - array[row]) if array.dtype.kind == "f" else array[row] == 0
-                    )
-                elif change == "alike":
-                    array[0] = filled(shape, feed.port.dtype, 1)[0]
-                arrays.append(array[::-1].copy() if change == "turned" else array)
-            self._runs[rows, size, change] = list(map(as_output, self._call.raw(arrays)))
-        return self._runs[rows, size, change]
+    def _run(self, rows: int, size: int, seed: int | None = None) -> list[Output]:
+        if (rows, size, seed) not in self._runs:
+            outputs = self._call.raw(self._made_up(rows, size, seed))
+            self._runs[rows, size, seed] = list(map(as_output, outputs))
+        return self._runs[rows, size, seed]
+
+    def _made_up(self, rows: int, size: int, seed: int | None) -> list[Array]:
+        """Give zeros or, with a seed, noise."""
+        return [
+            filled((rows, *(each or size for each in feed.row_shape)), feed.port.dtype, seed)
+            for feed in self._call.feeds
+        ]

@@ -12,17 +12,17 @@ import numpy as np
 
 from arrowshape import torch_state
 from arrowshape.arrays import Array, DType
-from arrowshape.errors import TensorError, import_extra, warn
+from arrowshape.errors import TensorError, import_extra
 from arrowshape.models import torch_forms
+from arrowshape.models.casting import AS_NEEDED, PIXEL_TYPES, Casting
 from arrowshape.models.devices import gpu_number
-from arrowshape.models.functions import Function
+from arrowshape.models.functions import Function, converted
 from arrowshape.models.ports import Columns, Feeds, Port
-from arrowshape.models.samples import are_close
 from arrowshape.types.shapes import Shape
 
 
 class TorchModule(Function):
-    hides_layers = True
+    is_trusted_when_stated = False
 
     def __init__(self, reference: Callable[[], Any], device: str | None = None) -> None:
         self._torch = torch = import_extra("torch", "torch")
@@ -54,12 +54,8 @@ class TorchModule(Function):
         self._looks_up = any(isinstance(each, torch.nn.Embedding) for each in layers)
         self._fixed_batch = torch_forms.fixed_batch(module)
         self._is_time_major = isinstance(module, torch.nn.RNNBase) and not module.batch_first
-        # Every module is tried for rows that mix. These hints serve where `returns` forbids that.
         self.always_batched = all(getattr(each, "batch_first", True) for each in layers)
         self.mixes_rows = any(".quantized.dynamic" in type(each).__module__ for each in layers)
-        self.is_captured = any(
-            torch_forms.is_scripted(each) or torch_forms.is_exported(each) for each in layers
-        )
 
     def allocate(self, count: int, dtype: DType) -> Array | None:
         if self._uploads is None:
@@ -99,55 +95,26 @@ class TorchModule(Function):
             tensor.numpy().copy() if is_copied else tensor.numpy() for tensor, is_copied in results
         ]
 
-    def check_conversion(self, feeds: Feeds) -> None:
-        own = {
-            name: each.astype(dtype)
-            for name, each in feeds.items()
-            if (dtype := self._own_types.get(name, each.dtype)).kind in "iu"
-            and each.dtype.kind == "f"
-        }
-        if not own:
-            return
-        try:
-            unconverted = self.tried({name: each.copy() for name, each in {**feeds, **own}.items()})
-            converted = self.tried({name: each.copy() for name, each in feeds.items()})
-            again = self.tried({name: each.copy() for name, each in feeds.items()})
-        except Exception:  # It takes only floats, as most do.
-            return
-        if any(
-            are_close(each, again[name]) and not are_close(each, unconverted.get(name, each))
-            for name, each in converted.items()
-        ):
-            warn(
-                f"The module is given floats, but it also runs on the column's own "
-                f"{next(iter(own.values())).dtype}, with another result. Pass cast=False if it "
-                "scales integers itself, or cast=True to go on converting them."
-            )
-
-    def _readings(self, columns: Columns, cast: bool | None, can_try: bool) -> list[Columns]:
-        """Integers may be indices, or pixels for a layer that takes only floats."""
-        floats = np.dtype(np.float64 if self._float_type == self._torch.float64 else np.float32)
-        if self._float_type == self._torch.float16 and self.is_accelerated:
-            floats = np.dtype(np.float16)  # Half as much to copy.
-
-        def converted(dtypes: Mapping[str, Any]) -> Columns:
-            return {
-                name: (np.dtype(dtypes.get(dtype.kind, dtype)), shape)
-                for name, (dtype, shape) in columns.items()
-            }
-
-        as_floats = (
-            {"f": floats} if self._has_weights or (self._has_float_buffers and not can_try) else {}
-        )
-        as_indices = converted(as_floats | {"i": "int64", "u": "int64"})
-        all_floats = converted({"f": floats, "i": floats, "u": floats, "b": floats})
-        if cast is not None:
-            own = [converted(as_floats), as_indices, converted({"f": floats})]
-            return [all_floats] if cast else own
-        if not can_try and self._looks_up and all(each != "u1" for each, _ in columns.values()):
+    def _readings(self, columns: Columns, cast: Casting, can_try: bool) -> list[Columns]:
+        """Integers go as they are, or as indices, or last as floats."""
+        own_types = {self._torch.float16: np.float16, self._torch.float64: np.float64}
+        floats = own_types.get(self._float_type, np.float32)
+        takes_own_floats = self._has_weights or (self._has_float_buffers and not can_try)
+        as_floats = {"f": floats} if takes_own_floats else {}
+        as_they_are = converted(columns, as_floats)
+        as_indices = converted(columns, as_floats | dict.fromkeys("iu", np.int64))
+        all_floats = converted(columns, dict.fromkeys("fiub", floats))
+        if cast is True:
+            return [all_floats]
+        if cast is False:
+            return [as_they_are, as_indices, converted(columns, {"f": floats})]
+        dtypes = {dtype for dtype, _ in columns.values()}
+        if not can_try and self._looks_up and np.dtype(np.uint8) not in dtypes:
             return [as_indices]
-        pixels_first = {"u": floats} if self._has_weights else {}
-        return [converted(as_floats | pixels_first), as_indices, all_floats]
+        may_convert = cast == AS_NEEDED or dtypes.isdisjoint(PIXEL_TYPES)
+        if not can_try and self._has_weights and may_convert:
+            return [converted(columns, as_floats | {"u": floats})]
+        return [as_they_are, as_indices, all_floats]
 
     def _port(self, name: str, dtype: DType, shape: Shape) -> Port:
         if dtype.kind == "O":
@@ -182,9 +149,11 @@ def module_state(module: Any, device: str | None) -> tuple[Any, ...]:
         )
     tensors = list(_tensors(module))
     state = [(each.shape, each.dtype, each.device) for each in tensors], torch_state.autocasts()
-    # A copy on another device must follow changes to the weights too.
+    # A copy on another device must follow the weights. A write to `.data` shows only in their sum.
     changes = [
-        (each.data_ptr(), each.is_inference() or each._version) for each in tensors if device
+        (each.data_ptr(), each.is_inference() or each._version, repr(each.detach().sum().item()))
+        for each in tensors
+        if device and device not in (str(each.device), each.device.type) and not each.is_meta
     ]
     return *state, changes
 

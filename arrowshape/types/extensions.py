@@ -115,7 +115,8 @@ class PolarsType(pl.BaseExtension):
         return _describe(self, self.ext_name())
 
     def _string_repr(self) -> str:
-        return repr(self)
+        # Polars puts this in a notebook's HTML unescaped, and names may come from any file.
+        return repr(self).translate({ord(each): f"\\x{ord(each):x}" for each in "<>&"})
 
 
 def polars_parts(dtype: pl.BaseExtension) -> _Stored:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from arrowshape import parsing
 from arrowshape.errors import TensorError
 from arrowshape.limits import MAX_ELEMENTS
 
-Size: TypeAlias = int | Any
-"""`None` when it varies. `Any` spares programs of fixed shapes a check for that."""
+Size: TypeAlias = int | None
+"""`None` when it varies."""
 Shape: TypeAlias = tuple[Size, ...]
 
 

@@ -4,6 +4,12 @@ from __future__ import annotations
 
 import math
 
+import polars as pl
+
+from arrowshape.columns.chunks import Column
+from arrowshape.columns.recognize import column_type
+from arrowshape.columns.storage.plain import Scalars
+from arrowshape.errors import TensorError
 from arrowshape.verbs.base import Extensible, Other, Result, SecondColumns
 from arrowshape.verbs.elementwise import ELEMENTWISE, Clip, Log
 
@@ -172,8 +178,7 @@ class ArithmeticVerbs(Extensible[Result]):
     def exp(self) -> Result:
         """Raise e to each value.
 
-        It returns floats, as in NumPy: 8-bit integers give float16, so cast those first. It refuses
-        values that are not numbers.
+        It returns floats, of at least 32 bits for integers. It refuses values that are not numbers.
         """
         return self._extended(ELEMENTWISE["exp"].of())
 
@@ -220,11 +225,21 @@ class ArithmeticVerbs(Extensible[Result]):
         [[0.0, 0.5, 1.0]]
         """
         others = SecondColumns()
+        self._refuse_ambiguous(lower_bound, upper_bound)
         step = Clip.of(
             lower_bound=others.marked(lower_bound), upper_bound=others.marked(upper_bound)
         )
         return self._beside(step, others)
 
+    def _refuse_ambiguous(self, *operands: object) -> None:
+        for each in operands if isinstance(getattr(self, "_column", None), pl.Expr) else ():
+            if isinstance(each, Column) and isinstance(column_type(each).storage, Scalars):
+                raise TensorError(
+                    "A Series of plain numbers could be one vector, or a value for each row. Pass "
+                    "series.to_numpy() for a vector, or pl.lit(series) for a column."
+                )
+
     def _with_other(self, verb: str, other: object) -> Result:
+        self._refuse_ambiguous(other)
         others = SecondColumns()
         return self._beside(ELEMENTWISE[verb].of(other=others.marked(other)), others)

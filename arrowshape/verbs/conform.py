@@ -15,7 +15,7 @@ from arrowshape.types.spec import TensorSpec, from_mapping
 from arrowshape.verbs.base import Extensible, Result
 from arrowshape.verbs.moves import Permute, ReorderChannels
 from arrowshape.verbs.shapes import Declare, regrouped
-from arrowshape.verbs.values import Cast
+from arrowshape.verbs.values import ExactCast
 
 
 class ConformVerbs(Extensible[Result]):
@@ -69,7 +69,7 @@ class Conform(Step):
         rest = [axis for axis in range(len(spec.shape)) if axis not in order]
         steps: list[Step] = [Permute((*order, *rest))]
         if spec.value_type != target.value_type:
-            steps.append(Cast.of(value_type=target.value_type))
+            steps.append(ExactCast.of(value_type=target.value_type))
         moved, more = lower_all(spec, *steps)
         if None not in (spec.size, target.size):
             return target, [*actions, *more, Regroup(target.shape)]

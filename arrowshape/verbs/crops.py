@@ -89,8 +89,6 @@ class CropVerbs(Extensible[Result]):
         >>> images.tensor.center_crop(H=2, W=2).dtype
         tensor[u8, 2x2x3, HWC, RGB]
         """
-        if isinstance(rounding, int):  # An axis may have that name.
-            sizes, rounding = {**sizes, "rounding": rounding}, "floor"
         return self._extended(CenterCrop.of(sizes=sizes, rounding=rounding))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -26,16 +26,25 @@ from arrowshape.engine.compute import run_actions, widest_row
 from arrowshape.engine.ops import Op, Opening, Out
 from arrowshape.engine.steps import Step, Work, argument, one_of
 from arrowshape.errors import RowError, TensorError, shown
-from arrowshape.images.decoding import Wanted, declared_size, decoded
+from arrowshape.images.decoding import declared_shape, decoded
 from arrowshape.images.errors import BadImage
 from arrowshape.images.thumbnails import decoded_alike
+from arrowshape.images.wanted import Wanted
 from arrowshape.types import value_types
 from arrowshape.types.shapes import Shape, fixed_count
 from arrowshape.types.spec import TensorSpec
-from arrowshape.types.value_types import NUMPY_TYPES, ValueTypeLike
+from arrowshape.types.value_types import ARROW_TYPES, NUMPY_TYPES, ValueTypeLike
 from arrowshape.verbs.base import Extensible, Result
 
 _USUAL_COMPRESSION = 10
+WHITE = (255, 255, 255)
+
+
+class _Unchosen(tuple[int, int, int]):
+    """A default colour, which a dialect may replace."""
+
+
+_DEFAULT_BACKGROUND = _Unchosen(WHITE)
 
 
 class DecodeVerbs(Extensible[Result]):
@@ -44,11 +53,12 @@ class DecodeVerbs(Extensible[Result]):
     def decode(
         self,
         *,
-        channels: Literal["RGB", "BGR", "RGBA", "L", "P"] = "RGB",
+        channels: Literal["RGB", "BGR", "RGBA", "L", "P"] | None = "RGB",
         value_type: ValueTypeLike = "uint8",
         orient: bool = True,
         on_error: Literal["raise", "null"] = "raise",
-        background: tuple[int, int, int] | None = None,
+        background: tuple[int, int, int] | None = _DEFAULT_BACKGROUND,
+        frames: Literal["all", "first"] | None = None,
     ) -> Result:
         """Decode image files to pixels, as Pillow does.
 
@@ -71,13 +81,24 @@ class DecodeVerbs(Extensible[Result]):
             What a cut, damaged or huge file gives: an error that identifies it, or a null row.
         background
             The red, green and blue, from 0 to 255, on which transparent pixels are laid.
+        frames
+            Which.
 
         Examples
         --------
         >>> images.tensor.encode().tensor.decode(channels="L").dtype
         tensor[u8, ?x?x1, HWC, L]
         """
-        options = {"orient": orient, "on_error": on_error, "background": background}
+        if background is _DEFAULT_BACKGROUND and (
+            channels is None or _decoded_channels(channels, "channels") in ("RGBA", "P")
+        ):
+            background = None
+        options = {
+            "orient": orient,
+            "on_error": on_error,
+            "background": background,
+            "frames": frames,
+        }
         return self._extended(Decode.of(channels=channels, value_type=value_type, **options))
 
     def decode_error(self) -> Result:
@@ -94,15 +115,26 @@ class DecodeVerbs(Extensible[Result]):
         return self._extended(DecodeError())
 
 
-def _decoded_channels(value: object, what: str) -> str:
+def with_background(colour: tuple[int, ...] | None, step: Step) -> Step:
+    """Give a `decode` this colour, unless its user chose one."""
+    is_open = isinstance(step, Decode) and step.background is _DEFAULT_BACKGROUND
+    return replace(step, background=colour) if is_open else step
+
+
+def _background(value: object, what: str) -> object:
+    return value if value is _DEFAULT_BACKGROUND or value is None else parsing.colour(value, what)
+
+
+def _decoded_channels(value: object, what: str) -> str | None:
+    if value is None:
+        return None
     spelled = "".join(parsing.names(value, what)).upper()
     return str(one_of("RGB", "BGR", "RGBA", "L", "P")(spelled, what))
 
 
 def _pixel_type(value: object, what: str) -> str:
-    return str(
-        one_of("uint8", "uint16")(value_types.long_name(value_types.parse(value, what)), what)
-    )
+    name = value_types.long_name(value_types.parse(value, what))
+    return str(one_of(*(each.name for each in ARROW_TYPES))(name, what))
 
 
 class _OnFiles(Step):
@@ -127,16 +159,25 @@ class Decode(_OnFiles):
     value_type: str = argument(_pixel_type, "uint8", keyword=True)
     orient: bool = argument(parsing.flag, True, keyword=True)
     on_error: str = argument(one_of("raise", "null"), "raise", keyword=True)
-    background: tuple[int, ...] | None = argument(parsing.colour, None, keyword=True)
+    background: tuple[int, ...] | None = argument(_background, WHITE, keyword=True)
+    frames: str | None = argument(one_of("all", "first"), None, keyword=True)
+    when_absent = {"background": None}  # noqa: RUF012
 
     def __post_init__(self) -> None:
-        if self.background and self.channels == "P":
+        if self.channels and self.value_type not in ("uint8", "uint16"):
+            raise TensorError("Colours are uint8 or uint16. Pass channels=None for other samples.")
+        if self.background and self.channels in ("P", None):
             raise TensorError("Class numbers are not laid on a colour. Leave background out.")
 
     def lower(self, column: ColumnType) -> Work:
         self._check(column)
-        spec = TensorSpec(self.value_type, (None, None, len(self.channels)), "HWC", self.channels)
-        wanted = Wanted(self.channels, np.dtype(self.value_type), self.orient, self.background)
+        shape, dims = (None, None, self.channels and len(self.channels)), "HWC"
+        if self.frames == "all":
+            shape, dims = (None, *shape), "THWC"
+        spec = TensorSpec(self.value_type, shape, dims, self.channels)
+        wanted = Wanted(
+            self.channels, np.dtype(self.value_type), self.orient, self.background, self.frames
+        )
         return stored_like(None, spec), [Decoding(wanted, self.on_error == "null")]
 
 
@@ -198,8 +239,8 @@ class Decoder(Op):
         if not (with_results and self._output.is_variable):
             return lengths
         # A file's bytes say little of its pixels, so its header is read.
-        sizes = [declared_size(_bytes_of(each)) for each in files]
-        widest = {size: self._widest((*size, len(self._how.channels))) for size in set(sizes)}
+        sizes = [declared_shape(_bytes_of(each), self._how) for each in files]
+        widest = {size: self._widest(size) for size in set(sizes)}
         return np.asarray(np.maximum(lengths, [widest[size] for size in sizes]))
 
     def run(self, parts: Parts, out: Out = None) -> Tensors:
@@ -212,7 +253,7 @@ class Decoder(Op):
         small: dict[Shape, dict[int, Array]] = defaultdict(dict)
         try:
             is_left = valid.copy()
-            for rows, stack in decoded_alike(array, ends, how) if how.dtype == np.uint8 else ():
+            for rows, stack in decoded_alike(array, ends, how):
                 self._finish_stack(rows.tolist(), stack, out, results)
                 is_left[rows] = False
             for row in np.flatnonzero(is_left).tolist():

@@ -12,7 +12,7 @@ import numpy as np
 from arrowshape import parsing
 from arrowshape.arrays import Array, DType
 from arrowshape.columns.storage.base import ColumnType
-from arrowshape.engine.actions import Convert
+from arrowshape.engine.actions import Convert, Revised
 from arrowshape.engine.steps import (
     COLUMN,
     SecondColumn,
@@ -40,8 +40,11 @@ _operand = or_column(Operand.of)
 @dataclass(frozen=True)
 class Unary(Step):
     def lower(self, column: ColumnType) -> Work:
-        dtype = resolved_types(self.verb, numbers_of(column))[-1]
-        return with_values(column, dtype), [OnEachValue(self.verb, dtype, **vars(self))]
+        own, revised = numbers_of(column), []
+        dtype = resolved_types(self.verb, own)[-1]
+        if dtype == np.float16 != own:  # NumPy's type for bytes ends at exp(11).
+            dtype, revised = np.dtype(np.float32), [Revised("bytes give float32")]
+        return with_values(column, dtype), [OnEachValue(self.verb, dtype, **vars(self)), *revised]
 
 
 @dataclass(frozen=True)

@@ -5,22 +5,25 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pyarrow as pa
 
-from arrowshape import parsing
 from arrowshape.columns.storage.base import ColumnType
 from arrowshape.columns.storage.plain import Scalars
 from arrowshape.columns.storage.variable import stored_like
-from arrowshape.engine.steps import Lowered, Step, Work, argument, lower_all
+from arrowshape.engine.actions import Revised
+from arrowshape.engine.steps import Lowered, Step, Work, dtype_of, lower_all
 from arrowshape.errors import TensorError, prefixed, shown, warn
 from arrowshape.models.batch_axis import Reading, readings
+from arrowshape.models.casting import AS_NEEDED, PIXEL_TYPES, Casting, refuse_unscaled
 from arrowshape.models.inputs import Feed, fit_column, row_roles, target_for
 from arrowshape.models.ports import Model, Port
 from arrowshape.types.names import axis_meaning
 from arrowshape.types.spec import TensorSpec
+from arrowshape.types.value_types import NUMPY_TYPES
 from arrowshape.verbs.conform import Conform
 from arrowshape.verbs.moves import Permute, ReorderChannels
-from arrowshape.verbs.values import Cast, Quantize, RequireWhole
+from arrowshape.verbs.values import ExactCast, Normalize, Quantize
 
 
 @dataclass(frozen=True)
@@ -35,24 +38,32 @@ class _AsTensor(Step):
 
 
 @dataclass(frozen=True)
-class _Whole(Step):
+class _ToRange(Step):
+    """Bring pixels to the range that a model declares."""
+
     verb = "predict"
     is_saved = False
     takes_variable_sizes = True
-    reason: str = argument(parsing.name)
+    ends: tuple[float, float]
 
     def lower_spec(self, spec: TensorSpec) -> Lowered:
-        return spec, [RequireWhole(self.reason)]
+        (low, high), white = self.ends, np.iinfo(dtype_of(spec)).max
+        if (low, high) == (0, white):
+            return spec, []
+        spec, actions = Normalize.of(scale=(high - low) / white, mean=-low).lower_spec(spec)
+        return spec, [*actions, Revised("a declared range is followed")]
 
 
-def fitted(model: Model, port: Port, column: ColumnType, quantize: bool) -> tuple[Feed, list[Step]]:
+def fitted(
+    model: Model, port: Port, column: ColumnType, quantize: bool, cast: Casting
+) -> tuple[Feed, list[Step]]:
     is_plain = isinstance(column.storage, Scalars)
     spec = TensorSpec(column.value_type, 1) if is_plain else column.stored_spec
     steps: list[Step] = [_AsTensor()] if is_plain else []
     with prefixed(f"The model's input {port}"):
         steps += _in_pixel_format(port, spec)
         spec, _ = lower_all(spec, *steps[is_plain:])
-        converting = _converting(port, spec, quantize)
+        converting = _converting(port, spec, quantize, cast)
 
     candidates = readings(model, port, 0 if is_plain else len(spec.shape))
     for reading in candidates:
@@ -80,6 +91,11 @@ def fitted(model: Model, port: Port, column: ColumnType, quantize: bool) -> tupl
     conform = Conform(replace(wanted, value_type=spec.value_type))
     with prefixed(f"The model's input {port} wants {wanted}"):
         conform.lower_spec(ordered)
+    is_scaled = (quantize and port.quantization) or any(
+        isinstance(each, _ToRange) for each in converting
+    )
+    if port.dtype.kind == "f" and not is_scaled:
+        refuse_unscaled(NUMPY_TYPES[spec.value_type], cast, f"The model's input {port}")
     return feed, [*steps, order, conform, *converting]
 
 
@@ -148,7 +164,7 @@ def _by_roles(roles: list[str], spec: TensorSpec) -> tuple[int, ...]:
     return tuple(order)
 
 
-def _converting(port: Port, spec: TensorSpec, quantize: bool) -> list[Step]:
+def _converting(port: Port, spec: TensorSpec, quantize: bool, cast: Casting) -> list[Step]:
     dtype, is_text = port.dtype, spec.value_type in (pa.string(), pa.large_string())
     if is_text != (dtype.kind == "O"):
         raise TensorError(
@@ -158,9 +174,12 @@ def _converting(port: Port, spec: TensorSpec, quantize: bool) -> list[Step]:
         return []
     if quantize and port.quantization:
         return [Quantize(*port.quantization, dtype.name)]
-    if dtype.kind == "f" or not pa.types.is_floating(spec.value_type):
-        return [Cast(dtype.name)]
-    fix = "Round the values, or cast them yourself."
     if port.quantization:
-        fix = "It is quantised: pass quantize=True to feed it real values, or feed it raw levels."
-    return [_Whole(f"the model's input {port} would truncate. {fix}"), Cast(dtype.name)]
+        fix = (
+            f"The model's input {port} is quantised: pass quantize=True to feed it real values, or "
+            "feed it raw levels."
+        )
+        return [ExactCast(dtype.name, fix)]
+    is_scaled = dtype.kind == "f" and dtype_of(spec) in PIXEL_TYPES and cast in (None, AS_NEEDED)
+    scaling = [_ToRange(port.pixel_range)] if is_scaled and port.pixel_range else []
+    return [*scaling, ExactCast(dtype.name)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +35,7 @@ class Operand:
     @classmethod
     def of(cls, value: object, what: str) -> Operand:
         labels: tuple[str, ...] = ()
-        dtype = None
+        value, dtype = _without_labels(value, what), None
         if isinstance(value, Mapping) and value.keys() == {"value_type", "values"}:
             dtype = NUMPY_TYPES.get(value_types.parse(value["value_type"]), np.dtype(object))
             value = value["values"]
@@ -72,6 +73,23 @@ class Operand:
         if math.prod(self.shape) > _SHOWN_VALUES:
             return f"<{shape_text(self.shape)} of {self.dtype}>"
         return repr(self.saved() if self.is_weak else self.values.tolist())
+
+
+def _without_labels(value: Any, what: str) -> object:
+    """NumPy would drop the labels of pandas and xarray, and meet their values by position."""
+    if type(value).__module__.partition(".")[0] not in ("pandas", "xarray"):
+        return value
+    if type(value).__name__ == "Series" and value.index.is_unique:
+        if all(isinstance(label, str) for label in value.index):
+            return {"value_type": value.to_numpy().dtype, "values": value.to_dict()}
+        if list(value.index) == list(range(len(value))):
+            return value.to_numpy()
+    if getattr(value, "ndim", None) == 0:
+        return value.to_numpy()
+    raise TensorError(
+        f"{what} is a {type(value).__name__}, whose labels would be lost. Put its axes in the "
+        "column's order and pass .to_numpy(), or give a dict by channel label."
+    )
 
 
 def _from_column(column: Column, what: str) -> Array:

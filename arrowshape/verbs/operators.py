@@ -66,6 +66,8 @@ class OnEachValue(Action):
 
     def run_into(self, out: Array, rows: Stack, *others: Stack) -> Stack:
         values, result = rows.values, out.reshape(rows.values.shape)
+        if values.dtype != self.dtype:
+            result[...], values = values, result
         if self.verb == "sigmoid":
             working = result if self.dtype.itemsize > 2 else np.empty(result.shape, np.float32)
             # An exponential that overflows gives 0, which is right, and never NaN.

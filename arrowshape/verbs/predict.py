@@ -24,6 +24,7 @@ from arrowshape.engine.steps import Step, Work, argument
 from arrowshape.errors import TensorError, prefixed, shown
 from arrowshape.models.batch_axis import readings
 from arrowshape.models.calls import Call, Outlet
+from arrowshape.models.casting import AS_NEEDED, Casting, parse_cast
 from arrowshape.models.devices import parse_device
 from arrowshape.models.functions import POSITIONAL
 from arrowshape.models.inputs import Feed
@@ -85,8 +86,8 @@ class PredictVerbs(Extensible[Result]):
             The result's `TensorSpec`, with ``None`` for sizes that vary, or a dict by output.
             The model is then never run on made-up rows, and each result is checked against it.
         cast
-            Whether an integer column is converted to a PyTorch module's float type. By default it
-            is, with a warning if the module also runs on the integers and gives another result.
+            Convert integers to floats, unscaled. By default a model gets uint8 or uint16 as it is,
+            and one that takes only floats is refused.
 
         Examples
         --------
@@ -120,7 +121,8 @@ class Predict(Step):
     device: str | None = argument(parse_device, None, keyword=True)
     concurrency: int | None = argument(parsing.positive, None, keyword=True)
     returns: Returns | None = argument(Returns.of, None, keyword=True)
-    cast: bool | None = argument(parsing.flag, None, keyword=True)
+    cast: Casting = argument(parse_cast, None, keyword=True)
+    when_absent = {"cast": AS_NEEDED}  # noqa: RUF012
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "model", self.model.on(self.device))
@@ -128,11 +130,6 @@ class Predict(Step):
             raise TensorError(f"output={shown(self.output)} names an output twice. Give each once.")
         if self.returns:
             object.__setattr__(self, "output", self.returns.chosen(self.output))
-        if self.cast is not None and not self.model.is_module:
-            raise TensorError(
-                f"cast is for PyTorch modules, but {self.model!r} is none. Leave it out: a model "
-                "that declares its input's type gets that, and a function gets the column's."
-            )
 
     @property
     def model_source(self) -> ModelSource:
@@ -170,7 +167,7 @@ class _Scoring(Step):
     device: str | None
     concurrency: int | None
     returns: Returns | None
-    cast: bool | None
+    cast: Casting
 
     @property
     def _stated(self) -> dict[str, TensorSpec]:
@@ -204,7 +201,7 @@ class _Scoring(Step):
         fits, problems = [], []
         for port, each in zip(ports, columns.values(), strict=True):
             try:
-                fits.append(fitted(model, port, each, self.quantize))
+                fits.append(fitted(model, port, each, self.quantize, self.cast))
             except TensorError as error:
                 problems.append(str(error))
         if problems:
@@ -278,10 +275,18 @@ class _Scoring(Step):
         stated = list(self._stated.values())
         if stated:
             results, rows = plan_stated_call(call, self.batch_size, [each.shape for each in stated])
+            is_checked = model.is_trusted_when_stated
         else:
-            results, rows = plan_call(call, self.batch_size)
+            results, rows, is_checked = plan_call(call, self.batch_size)
         gives_struct = isinstance(self.output, tuple)
-        score = Score(call, results, rows, dequantizes=self.quantize, gives_struct=gives_struct)
+        score = Score(
+            call,
+            results,
+            rows,
+            dequantizes=self.quantize,
+            gives_struct=gives_struct,
+            is_checked=is_checked,
+        )
         typed = [
             _output_type(*each, column, gives_struct)
             for each in zip(results, score.dtypes, strict=True)

@@ -60,6 +60,8 @@ class ProductVerbs(Extensible[Result]):
 
 
 def _vector_or_matrix(value: object, what: str) -> Operand:
+    if type(value).__module__.startswith(("pandas", "xarray")):
+        Operand.of(value, what)
     with suppress(TensorError):
         operand = Operand.of(value, what)
         if (

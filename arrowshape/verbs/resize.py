@@ -18,7 +18,7 @@ from arrowshape.columns.batch import Parts, variable_sizes
 from arrowshape.columns.groups import Indices, Stack
 from arrowshape.columns.storage.base import ColumnType
 from arrowshape.columns.storage.variable import stored_like
-from arrowshape.engine.actions import Action, first_marked
+from arrowshape.engine.actions import Action, Revised, first_marked
 from arrowshape.engine.compute import Compute
 from arrowshape.engine.ops import Out
 from arrowshape.engine.steps import (
@@ -37,6 +37,7 @@ from arrowshape.engine.steps import (
     with_sizes,
 )
 from arrowshape.errors import RowError, TensorError
+from arrowshape.kernels.alpha import weighed_by_alpha
 from arrowshape.kernels.nest import fitting_range
 from arrowshape.kernels.resample import PictureResampler, resampled
 from arrowshape.kernels.weights import FILTERS, Weights, nearest_indices, weights_for
@@ -62,7 +63,10 @@ class ResizeVerbs(Extensible[Result]):
         antialias: bool = True,
         **sizes: ByRow,
     ) -> Result:
-        """Resample one or two axes, each channel alone. On uint8 it gives Pillow 13's bytes.
+        """Resample one or two axes. On uint8 it gives Pillow 13's bytes.
+
+        As in Pillow, colours are weighed by a channel labelled A, and a mask, whose one label is
+        P, takes the nearest class.
 
         It returns the same value type with the new sizes. It refuses the channel axis, an empty
         row, and `shortest` or `longest` without axes named H and W.
@@ -136,9 +140,8 @@ class Resize(Step):
             found = iter(by_row)
             sizes = {axis: next(found) if size is COLUMN else size for axis, size in given.items()}
             axes = tuple(upright(spec, sorted(sizes)))
-            return Resampling(
-                axes, lambda _: tuple(sizes[axis] for axis in axes), self.filter, self.antialias
-            )
+            target = tuple(sizes[axis] for axis in axes)
+            return resamplings(spec, axes, lambda _: target, self.filter, self.antialias)[0]
 
         return output, ResizeByRow([column, *others], resampling, output)
 
@@ -159,7 +162,7 @@ class Resize(Step):
             return spec, []
         target = self.in_proportion if exact is None else lambda _: exact
         result = with_sizes(spec, dict(zip(axes, sizes or (None, None), strict=True)))
-        return result, [Resampling(tuple(axes), target, self.filter, self.antialias)]
+        return result, [*resamplings(spec, tuple(axes), target, self.filter, self.antialias)]
 
     def in_proportion(self, sizes: Extents) -> Extents:
         short, long = sorted(sizes)
@@ -189,6 +192,31 @@ class DetrResize(Resize):
             exact = self.longest * short / long
         scaled = max(1, round(exact)), max(1, int(exact * long / short))
         return scaled if sizes[0] <= sizes[1] else scaled[::-1]
+
+
+def resamplings(
+    spec: TensorSpec,
+    axes: tuple[int, ...],
+    target: Callable[[Extents], Extents],
+    filter: str,
+    antialias: bool,
+) -> tuple[Resampling] | tuple[Resampling, Revised]:
+    """Follow the labels, as Pillow follows a picture's mode."""
+    labels = colour_letters(spec)
+    colours = set(labels) - {"A"}
+    # The A of LAB, or of a sensor's channels A and B, is no alpha.
+    is_picture = colours == {"L"} or (colours <= set("RGB") and not colours.isdisjoint("RG"))
+    if filter != "nearest" and labels == ["P"]:
+        return Resampling(axes, target, "nearest", antialias), Revised("masks take the nearest")
+    if filter != "nearest" and "A" in labels and is_picture:
+        alpha = spec.axis_index("C"), labels.index("A")
+        return Resampling(axes, target, filter, antialias, alpha), Revised("alpha weighs colours")
+    return (Resampling(axes, target, filter, antialias),)
+
+
+def colour_letters(spec: TensorSpec) -> list[str]:
+    words = {"RED": "R", "GREEN": "G", "BLUE": "B", "ALPHA": "A"}
+    return [words.get(label.upper(), label.upper()) for label in spec.channels or ()]
 
 
 def upright(spec: TensorSpec, axes: list[int]) -> list[int]:
@@ -221,6 +249,8 @@ class Resampling(Action):
     target: Callable[[Extents], Extents]
     filter: str
     antialias: bool
+    alpha: tuple[int, int] | None = None
+    """The axis and the index of the channel that weighs the others."""
     crops: tuple[Window, ...] = ()
     """Crops that follow. What they drop is never computed."""
     _geometries: Recent[_Geometry] = field(init=False, default_factory=lambda: Recent(1024))
@@ -234,6 +264,12 @@ class Resampling(Action):
         return self.run(rows) if rows.valid is not None else Stack(self.apply(rows.values, out))
 
     def apply(self, values: Array, out: Out = None) -> Array:
+        sizes = tuple(values.shape[axis + 1] for axis in self.axes)
+        if self.alpha is None or 0 in sizes or self.target(sizes) == sizes:
+            return self._each_channel(values, out)
+        return weighed_by_alpha(self._each_channel, values, self.alpha[0] + 1, self.alpha[1])
+
+    def _each_channel(self, values: Array, out: Out = None) -> Array:
         shape = values.shape[1:]
         region, passes, resampler = self._geometries.get(shape, lambda: self._geometry(shape))
         if resampler and values.dtype == np.uint8:
@@ -250,7 +286,9 @@ class Resampling(Action):
         return result.astype(dtype, copy=False)
 
     def carry(self, valid: Array) -> Array:
-        return ~np.isnan(self.apply(np.where(valid, np.float32(0), np.float32("nan"))))
+        if self.alpha:
+            valid = valid & valid.take([self.alpha[1]], self.alpha[0] + 1)
+        return ~np.isnan(self._each_channel(np.where(valid, np.float32(0), np.float32("nan"))))
 
     def _geometry(self, shape: Extents) -> _Geometry:
         sizes = tuple(shape[axis] for axis in self.axes)

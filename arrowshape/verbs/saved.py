@@ -78,7 +78,7 @@ def _load_step(entry: object, index: int) -> Step:
         verb = entry.pop("verb")
         if not isinstance(verb, str) or verb not in STEPS:
             raise TensorError(f"There is no verb {shown(verb)}. {choices(verb, STEPS)}")
-        return STEPS[verb].of(**entry)
+        return STEPS[verb].saved_as(**entry)
 
 
 def line(step: Step) -> str:

@@ -17,7 +17,7 @@ from arrowshape.columns.rows import Rows
 from arrowshape.engine.ops import BatchedOp, Out
 from arrowshape.errors import OutOfMemory, RowError, shown
 from arrowshape.models.calls import Call, Outlet
-from arrowshape.models.first_batch import FirstBatch
+from arrowshape.models.mixing import differing_row, mixing_error, rows_mix
 from arrowshape.models.uneven import Output, Uneven
 from arrowshape.types.shapes import fixed_count
 
@@ -33,10 +33,12 @@ class Score(BatchedOp):
         *,
         dequantizes: bool,
         gives_struct: bool,
+        is_checked: bool,
     ) -> None:
         """`rows` is how many go in one call, unless that is left to their size."""
         self._call, self._outlets = call, outlets
-        self._first_batch = FirstBatch(call, outlets) if outlets[0].is_stated else None
+        self._may_mix = not (is_checked or call.model.mixes_rows)
+        """Whether real rows must show that they stay apart. Two threads may both check."""
         self._dequantizes, self._gives_struct = dequantizes, gives_struct
         self._shapes = [feed.row_shape or (1,) for feed in call.feeds]
         self._scales = [each.port.quantization if dequantizes else None for each in outlets]
@@ -127,8 +129,10 @@ class Score(BatchedOp):
 
     def _scored(self, arrays: Sequence[Array], are_ours: bool) -> list[Output] | None:
         """Give `None` if the model has no room for so many rows, and can be given fewer."""
-        if self._first_batch:
-            self._first_batch.check(arrays)
+        if self._may_mix and (other := differing_row(arrays)):
+            if rows_mix(self._call, self._outlets, [each[[0, other]] for each in arrays]):
+                raise mixing_error(self._call)
+            self._may_mix = False
         if self._call.model.writes_inputs and not (are_ours and self._gives_away):
             arrays = [each.copy() for each in arrays]
         try:

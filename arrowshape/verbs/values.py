@@ -12,7 +12,7 @@ import numpy as np
 from arrowshape import parsing
 from arrowshape.arrays import Array, DType
 from arrowshape.columns.groups import Stack
-from arrowshape.engine.actions import Action, Convert, first_marked
+from arrowshape.engine.actions import Action, Convert, Revised, first_marked
 from arrowshape.engine.steps import ByName, Lowered, Step, argument, by_name, dtype_of
 from arrowshape.errors import RowError, TensorError, shown
 from arrowshape.kernels.nest import Operation, Operator
@@ -189,11 +189,13 @@ class Normalize(Step):
                     Operation(operator, constants[:1] if len(set(constants)) == 1 else constants)
                 )
         varies = any(len(operation.constants) > 1 for operation in operations)
-        return result, [
-            Convert(
-                np.dtype(self.value_type), tuple(operations), spec.channel_axis if varies else None
-            )
-        ]
+        axis, dtype = spec.channel_axis if varies else None, np.dtype(self.value_type)
+        wide = np.result_type(dtype_of(spec), dtype)
+        if wide == dtype or not operations:
+            return result, [Convert(dtype, tuple(operations), axis)]
+        # Narrowing first would lose the very digits that are left once the mean is gone.
+        narrowing = [Convert(dtype), Revised("normalize narrows last")]
+        return result, [Convert(wide, tuple(operations), axis), *narrowing]
 
 
 @dataclass(frozen=True)
@@ -284,13 +286,44 @@ class Quantization(Action):
 
 
 @dataclass(frozen=True)
-class RequireWhole(Action):
-    """Stop fractions before a cast would truncate them."""
+class ExactCast(Step):
+    """A cast that nobody wrote. It may round a float, and change no other value."""
 
-    reason: str
+    verb = "cast"
+    is_saved = False
+    takes_variable_sizes = True
+    value_type: str = argument(_number_type)
+    fix: str = argument(parsing.name, "Round or scale the values, or cast them yourself.")
+
+    def lower_spec(self, spec: TensorSpec) -> Lowered:
+        own, dtype = dtype_of(spec), np.dtype(self.value_type)
+        if dtype.kind == "f":
+            largest = np.finfo(own).max if own.kind == "f" else 2 ** (8 * own.itemsize)
+            is_safe = float(largest) <= float(np.finfo(dtype).max)
+        else:  # The conversion itself checks an integer's range.
+            is_safe = own == dtype or (own.kind != "f" and dtype.kind != "b")
+        checks = [] if is_safe else [RequireFit(dtype, self.fix)]
+        return _with_type(spec, self.value_type), [*checks, Convert(dtype)]
+
+
+@dataclass(frozen=True)
+class RequireFit(Action):
+    """Stop a value that a cast would truncate, or make infinite."""
+
+    dtype: DType
+    fix: str
 
     def run(self, rows: Stack) -> Stack:
-        _refuse(np.trunc(rows.values) != rows.values, rows, self.reason)
+        values = rows.values
+        if self.dtype.kind != "f":
+            whole = values != 0 if self.dtype.kind == "b" else np.trunc(values)
+            _refuse(whole != values, rows, f"{self.dtype} would truncate. {self.fix}")
+        elif (
+            not max(values.max(initial=0), -float(values.min(initial=0)))
+            <= np.finfo(self.dtype).max
+        ):
+            is_lost = np.isinf(values.astype(self.dtype)) & np.isfinite(values)
+            _refuse(is_lost, rows, f"would be infinite as {self.dtype}. {self.fix}")
         return rows
 
 

@@ -28,7 +28,9 @@ def path(tmp_path):
 def test_denotations_give_names_and_labels(path, load):
     model = load(negation(path, ["N", 3, 4, 6], NCHW, **BGR))
     assert ash.model_input(model) == ash.TensorSpec("float32", (3, 4, 6), "CHW", "BGR")
-    np.testing.assert_array_equal(ash.to_numpy(ash.predict(images(), model)), -CHW[:, ::-1])
+    np.testing.assert_array_equal(
+        ash.to_numpy(ash.predict(images(), model, cast=True)), -CHW[:, ::-1]
+    )
     for contradiction in ({"channels": "RGB"}, {"dims": "HWC"}):
         with pytest.raises(ash.TensorError, match="contradicts"):
             ash.model_input(model, **contradiction)
@@ -52,7 +54,7 @@ def test_every_kind_of_batch_axis(path, shape, roles, engine):
     column = pl.Series("t", fixed_lists(pixels(), np.arange(5) == 1)).tensor.retype(
         (4, 6, 3), dims=["y", "x", "channel"]
     )
-    scores = pl.col("t").tensor.predict(negation(path, shape, roles), batch_size=2)
+    scores = pl.col("t").tensor.predict(negation(path, shape, roles), batch_size=2, cast=True)
     assert (
         pl.LazyFrame(schema={"t": column.dtype}).select(scores).collect_schema()["t"]
         == ash.TensorSpec("f32", (3, 4, 6)).to_polars()
@@ -80,7 +82,7 @@ def test_model_input_with_variable_sizes_and_fixed_batches(path):
 
 
 def test_a_wrong_layout_fails_when_the_query_is_planned(path):
-    scores = pl.col("t").tensor.predict(negation(path, ["N", 3, 4, 6]))
+    scores = pl.col("t").tensor.predict(negation(path, ["N", 3, 4, 6]), cast=True)
     for spec in (
         ash.TensorSpec("u8", (4, 6, 3)),
         ash.TensorSpec("u8", 72),
@@ -94,7 +96,7 @@ def test_a_height_that_could_be_the_channels_is_not_guessed_at(path):
     model, values = negation(path, ["N", 3, "h", "w"]), pixels(shape=(3, 5, 3))
     with pytest.raises(ash.TensorError, match="to_array"):
         ash.predict(images(values), model)
-    scores = ash.predict(ash.Pipeline().permute("CHW").to_array()(images(values)), model)
+    scores = ash.predict(ash.Pipeline().permute("CHW").to_array()(images(values)), model, cast=True)
     np.testing.assert_array_equal(ash.to_numpy(scores), -1.0 * values.transpose(0, 3, 1, 2))
 
 
@@ -117,9 +119,9 @@ def test_several_inputs_and_outputs_go_by_name(path):
         [value(name, ["N", 72]) for name in ("minus", "sum")],
     )
     assert ash.model_input(path, input="b").shape == (72,)
-    assert ash.predict(images(), path, input="a", output="minus").to_pylist() == as_lists(
-        -pixels().astype(int)
-    )
+    assert ash.predict(
+        images(), path, input="a", output="minus", cast=True
+    ).to_pylist() == as_lists(-pixels().astype(int))
     for names, message in [
         ({}, "2 inputs: 'a'.*'b'"),
         ({"input": "a"}, "2 outputs: 'minus'.*'sum'"),
@@ -133,7 +135,8 @@ def test_several_inputs_and_outputs_go_by_name(path):
 def test_batches_are_bounded_and_skip_null_rows(path):
     # Each row's score is the size of the batch that it came in.
     nodes = [
-        helper.make_node("Exp", ["x"], ["ones"]),
+        helper.make_node("Sub", ["x", "x"], ["zeros"]),
+        helper.make_node("Exp", ["zeros"], ["ones"]),
         helper.make_node("ReduceSum", ["ones"], ["count"]),
         helper.make_node("Mul", ["ones", "count"], ["y"]),
     ]

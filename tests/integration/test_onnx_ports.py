@@ -85,11 +85,13 @@ def test_rows_that_would_mix_are_refused(given, rows):
 def test_the_names_of_open_axes_count(given, order):
     model = parsed(f"g (float[{given}] x) => (float[{given}] y) {{ y = Identity(x) }}")
     axes = ["HWC".index(name) for name in order]
-    assert rows_of(ash.predict(images(), model)) == [
+    assert rows_of(ash.predict(images(), model, cast=True)) == [
         row.transpose(axes).tolist() for row in pixels()
     ]
     rows, column = ragged([(4, 6, 3), (5, 7, 3)], dims="HWC")
-    assert rows_of(ash.predict(column, model)) == [row.transpose(axes).tolist() for row in rows]
+    assert rows_of(ash.predict(column, model, cast=True)) == [
+        row.transpose(axes).tolist() for row in rows
+    ]
 
 
 def test_a_time_axis_goes_where_the_model_has_it():
@@ -102,7 +104,7 @@ def test_a_time_axis_goes_where_the_model_has_it():
 
 @pytest.mark.parametrize("shape", [["N", 72], ["N", "a", "d", "e"], None])
 def test_a_pixel_format_is_honoured_without_a_channel_axis(shape):
-    scores = ash.to_numpy(ash.predict(images(), negation("m.onnx", shape, **BGR)))
+    scores = ash.to_numpy(ash.predict(images(), negation("m.onnx", shape, **BGR), cast=True))
     np.testing.assert_array_equal(scores.reshape(5, 4, 6, 3), -1.0 * pixels()[..., ::-1])
 
 
@@ -119,7 +121,7 @@ def test_a_session_whose_graph_is_gone_drops_no_check():
     Path("m.onnx").unlink()
     with pytest.raises(ash.TensorError, match="cannot be checked"):
         ash.predict(images(), session)
-    np.testing.assert_array_equal(ash.predict(pixels(), session), -1.0 * pixels())
+    np.testing.assert_array_equal(ash.predict(pixels(), session, cast=True), -1.0 * pixels())
 
 
 def test_dynamic_quantisation_goes_a_row_at_a_time():

@@ -81,8 +81,8 @@ def test_a_plan_error_is_raised_on_the_driver(dataset):
 
 def test_scoring(dataset, table, tmp_path):
     model = negation(tmp_path / "m.onnx", ["N", 3, 4, 6], NCHW, **BGR)
-    expected = table.append_column("prediction", ash.predict(table["t"], model))
-    assert_same(ash.ray.predict(dataset, model, "t"), expected, tmp_path / "out")
+    expected = table.append_column("prediction", ash.predict(table["t"], model, cast=True))
+    assert_same(ash.ray.predict(dataset, model, "t", cast=True), expected, tmp_path / "out")
 
 
 def test_several_columns_a_function_and_several_outputs(dataset, table, tmp_path):
@@ -90,8 +90,10 @@ def test_several_columns_a_function_and_several_outputs(dataset, table, tmp_path
         return {"bright": t.mean((1, 2, 3)) + id, "name": id.astype(str)}
 
     outputs = ["bright", "name"]
-    expected = ash.predict({name: table[name] for name in ("t", "id")}, model, output=outputs)
-    result = ash.ray.predict(dataset, model, ["t", "id"], output=outputs)
+    expected = ash.predict(
+        {name: table[name] for name in ("t", "id")}, model, output=outputs, cast=True
+    )
+    result = ash.ray.predict(dataset, model, ["t", "id"], output=outputs, cast=True)
     assert_same(result, table.append_column("prediction", expected), tmp_path / "out")
 
 
@@ -107,12 +109,14 @@ def test_image_files_are_decoded_and_packed(tmp_path):
 
 def test_files_are_scored_on_the_cluster(cluster, dataset, table, tmp_path):
     model = negation(tmp_path / "m.onnx", ["N", 3, 4, 6], NCHW, **BGR)
-    job = backfill(cluster, tmp_path / "in", tmp_path / "out", ["--model", model, "--into", "y"])
+    job = backfill(
+        cluster, tmp_path / "in", tmp_path / "out", ["--model", model, "--cast", "--into", "y"]
+    )
     errors = job.communicate(timeout=300)[1]
     assert job.returncode == 0, errors
     assert (
         pq.read_table(tmp_path / "out")["y"].to_pylist()
-        == ash.predict(table["t"], model).to_pylist()
+        == ash.predict(table["t"], model, cast=True).to_pylist()
     )
 
 
@@ -248,7 +252,13 @@ def test_two_models_in_turn_fit_two_cores(dataset, table, tmp_path):
 def test_the_driver_needs_no_gpu(dataset, tmp_path):
     path = negation(tmp_path / "m.onnx", ["N", 72])
     assert isinstance(
-        ash.ray.predict(dataset, path, "t", device="cuda", num_gpus=1), ray.data.Dataset
+        ash.ray.predict(dataset, path, "t", device="cuda", cast=True, num_gpus=1), ray.data.Dataset
     )
     with pytest.raises(ash.TensorError, match="no output"):
         ash.ray.predict(dataset, path, "t", output="missing", num_gpus=1)
+
+
+def test_a_prediction_replaces_no_column(dataset):
+    scored = ash.ray.predict(dataset, np.square, "t")
+    with pytest.raises(ash.TensorError, match="'prediction' already"):
+        ash.ray.predict(scored, np.square, "t")

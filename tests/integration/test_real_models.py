@@ -162,7 +162,7 @@ def test_pytorch_modules_that_take_time_first():
 
 def test_a_pytorch_module_directly():
     module = torch.nn.Sequential(torch.nn.Conv2d(3, 2, 3), torch.nn.BatchNorm2d(2))
-    chain = ash.Pipeline().permute("CHW").predict(module)
+    chain = ash.Pipeline().permute("CHW").predict(module, cast=True)
     with pytest.raises(ash.TensorError, match=r"eval\(\)"):
         chain(images())
 

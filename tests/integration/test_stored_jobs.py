@@ -23,3 +23,9 @@ def test_a_pickled_model_still_converts_bytes():
     for each in (pipeline, pickle.loads(pickle.dumps(pipeline))):
         means = ash.to_numpy(each(pixels))
         np.testing.assert_allclose(means, ash.to_numpy(pixels).mean((1, 2)), rtol=1e-6)
+
+
+def test_a_job_that_now_says_cast_keeps_its_outputs(tmp_path):
+    assert not is_done_again(
+        tmp_path, "converted", "bytes", ash.Pipeline().predict(MODEL, cast=True)
+    )

@@ -43,7 +43,11 @@ def doubling(request, tmp_path_factory):
 @pytest.mark.parametrize("form", FORMS)
 def test_a_channel_first_column_is_scored_channel_last(doubling, form):
     assert ash.model_input(doubling[form], shape=(4, 6, 3)) == ash.TensorSpec("float32", (4, 6, 3))
-    scores = pl.Series(images()).tensor.permute("CHW").tensor.predict(doubling[form], batch_size=3)
+    scores = (
+        pl.Series(images())
+        .tensor.permute("CHW")
+        .tensor.predict(doubling[form], batch_size=3, cast=True)
+    )
     np.testing.assert_array_equal(scores.tensor.to_numpy(), pixels() * np.float32(2), strict=True)
 
 
@@ -51,7 +55,8 @@ def test_threads_share_one_interpreter(doubling):
     def agrees(seed):
         values = pixels(1 + seed % 7, seed=seed)
         return np.array_equal(
-            ash.predict(values, doubling["interpreter"], batch_size=1 + seed % 3), values * 2.0
+            ash.predict(values, doubling["interpreter"], batch_size=1 + seed % 3, cast=True),
+            values * 2.0,
         )
 
     with ThreadPoolExecutor(8) as pool:
@@ -71,7 +76,8 @@ def test_outputs_go_by_name(branching, form):
         ash.predict(images(), branching[form])
     for name, factor in (("double", 2.0), ("triple", 3.0)):
         np.testing.assert_array_equal(
-            ash.predict(pixels(), branching[form], output=name), pixels().reshape(5, 72) * factor
+            ash.predict(pixels(), branching[form], output=name, cast=True),
+            pixels().reshape(5, 72) * factor,
         )
 
 

@@ -39,11 +39,6 @@ class Centred(nn.Module):
         return (x - x.mean(0))[..., :3]
 
 
-class Scales(nn.Linear):
-    def forward(self, x):
-        return super().forward(x / 255 if x.dtype == torch.uint8 else x)
-
-
 def alone(module, rows):
     return np.stack([module(torch.from_numpy(row[None]))[0].detach().numpy() for row in rows])
 
@@ -103,18 +98,6 @@ def test_a_module_of_buffers_alone_gets_their_type(returns):
 
     scored = ash.predict(ROWS, Projects().eval(), returns=returns)
     np.testing.assert_allclose(scored, ROWS @ np.ones((4, 2)))
-
-
-@pytest.mark.parametrize("returns", [None, ash.TensorSpec("float32", 2)])
-def test_cast(returns):
-    module, pixels = Scales(4, 2).eval(), np.full((3, 4), 200, "u1")
-    with pytest.warns(UserWarning, match="cast=False"):
-        ash.predict(pixels, module, returns=returns)
-    with warnings.catch_warnings(action="error"):
-        ash.predict(pixels, nn.Linear(4, 2).eval(), returns=returns)
-        for cast, fed in ((False, pixels), (True, pixels.astype("f4"))):
-            scored = ash.predict(pixels, module, cast=cast, returns=returns)
-            np.testing.assert_allclose(scored, alone(module, fed), 1e-5)
 
 
 def test_unsigned_tokens_reach_an_embedding_without_a_trial():

@@ -15,7 +15,7 @@ best: pl.Expr = (
     .tensor.top_k(5, labels=["a", "b"])
 )
 query = ash.scan_images("photos").select("path", best, ash.col("a").tensor.mean_rows())
-area: int = ash.TensorSpec("uint8", (2, 3)).shape[0] * 2
+height: int | None = ash.TensorSpec("uint8", (2, 3)).shape[0]
 
 ash.col("image").tensor.decode().tensor.permut("CHW")  # wrong
 ash.col("image").tensor.decode().tensor.resize(H=2, filter="cubic")  # wrong

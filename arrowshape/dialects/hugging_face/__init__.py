@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import os
+from functools import partial
 
 from arrowshape import parsing
 from arrowshape.dialects.hugging_face import stages, timm
 from arrowshape.dialects.hugging_face.documents import Documents
 from arrowshape.dialects.hugging_face.processors import settings_of
 from arrowshape.errors import TensorError, prefixed, printable, shown
-from arrowshape.pipeline import Pipeline
-
-_WHITE = (255, 255, 255)
+from arrowshape.pipeline import Pipeline, amending
+from arrowshape.verbs.decode import WHITE, with_background
 
 
 def huggingface(source: str | os.PathLike[str], *, decode: bool = False) -> Pipeline:
@@ -25,16 +25,16 @@ def huggingface(source: str | os.PathLike[str], *, decode: bool = False) -> Pipe
     source
         The model's folder, or its name on the hub, which needs the extra `huggingface`.
     decode
-        Start from the bytes of image files. Transparent pixels are laid on white if the
-        processor does that.
+        Start from the bytes of image files. This `decode`, or one of yours before it that has no
+        `background`, lays clear pixels on white only if the processor does.
     """
     if not isinstance(source, str | os.PathLike):
         raise TensorError(f"source must be a folder or a name on the hub, not {shown(source)}.")
     decodes = parsing.flag(decode, "decode")
     with prefixed(printable(os.fspath(source))):
         steps, is_on_white = _published(Documents(source))
-    start = Pipeline().decode(background=_WHITE if is_on_white else None) if decodes else Pipeline()
-    return start.then(steps)
+    published = amending(steps, partial(with_background, WHITE if is_on_white else None))
+    return Pipeline().decode().then(published) if decodes else published
 
 
 def _published(documents: Documents) -> tuple[Pipeline, bool]:

@@ -20,9 +20,9 @@ from arrowshape.verbs.padding import Padding
 from arrowshape.verbs.resize import (
     DetrResize,
     Extents,
-    Resampling,
     Resize,
     height_and_width,
+    resamplings,
     too_large,
 )
 
@@ -130,7 +130,7 @@ class ResizeByRule(Step):
     def lower_spec(self, spec: TensorSpec) -> Lowered:
         Resize(shortest=1, filter=self.filter).lower_spec(spec)  # For its checks.
         axes, result = _sized(spec, self._target)
-        return result, [Resampling(axes, self._target, self.filter, True)]
+        return result, [*resamplings(spec, axes, self._target, self.filter, True)]
 
     def _target(self, own: Extents) -> Extents:
         rule, rounded = _RESIZES[self.rule]

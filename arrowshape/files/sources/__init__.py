@@ -10,14 +10,22 @@ import pyarrow as pa
 
 from arrowshape.errors import TensorError, prefixed
 from arrowshape.files import table_formats
+from arrowshape.files.archives import is_archive
+from arrowshape.files.file_rows import FileRows, is_picture_source, pictures_at
 from arrowshape.files.locations import Location, is_hidden
 from arrowshape.files.sources.base import SUFFIXES, Source, reading
-from arrowshape.files.sources.images import ImageFolder, image_files
 from arrowshape.files.sources.ipc import Ipc, starts_as_stream
-from arrowshape.files.sources.numpy import Npy, Npz
+from arrowshape.files.sources.numpy import ArrayFiles, Npy, Npz
 from arrowshape.files.sources.parquet import Parquet
+from arrowshape.files.sources.pictures import Pictures
 
 _MARKER = re.compile(r"_(SUCCESS|started_\w+|committed_\w+|temporary)|.*_\$folder\$")
+_IN_FLIGHT = re.compile(
+    r"(\._COPYING_|_\.gstmp|~|\.(te?mp|part(ial)?|filepart|(cr)?download|inprogress|bak|orig|old)"
+    r"|\.(parquet|arrows?)\.[0-9a-f]{8})$",
+    re.IGNORECASE,
+)
+"""How tools name a copy that they are still making, or have set aside."""
 _UNSUPPORTED = {b"FEA1": "in Feather's first version", b"PARE": "an encrypted Parquet file"}
 
 
@@ -30,8 +38,8 @@ def open_source(
     `columns` are those that will be used. The first names the array of a `.npy` file.
     """
     with prefixed(str(location)):
-        if location.is_dir():
-            yield ImageFolder(image_files(location))
+        if isinstance(location, FileRows):
+            yield ArrayFiles(location, columns[0]) if location.are_arrays else Pictures(location)
             return
         if not location.is_file():
             problem = "It is not a regular file" if location.exists() else "There is no such file"
@@ -46,31 +54,33 @@ def folder_contents(folder: Location) -> tuple[list[str], list[str]]:
     """List the data files at any depth, and the other files that are neither hidden nor markers."""
     data: list[str] = []
     others: list[str] = []
-    table_formats.refuse_as_source(folder, names := folder.walk())
+    table_formats.refuse_as_source(folder, names := folder.walk(refuses_dangling_links=True))
     for name in names:
-        parts = name.split("/")
-        if is_hidden(name) or any(map(_MARKER.fullmatch, parts)):
-            continue
-        is_aside = any(part.startswith("_") and "=" not in part for part in parts)
-        (data if not is_aside and is_data(folder / name) else others).append(name)
+        if not (is_hidden(name) or any(map(_MARKER.fullmatch, name.split("/")))):
+            (data if not is_aside(name) and is_data(folder / name) else others).append(name)
     return data, others
+
+
+def is_aside(name: str) -> bool:
+    """Readers pass over a name that starts with an underscore, unless it is a partition's."""
+    return any(part.startswith("_") and "=" not in part for part in name.split("/"))
 
 
 def sources_in(location: Location) -> list[Location]:
     """Give a folder's data files. A file, or a folder of images, stands for itself."""
     if not location.is_dir():
-        return [location]
+        return [pictures_at([location]) if is_archive(location.path) else location]
     data, others = folder_contents(location)
-    if not data and not any(map(ImageFolder.takes, others)):
+    if not data and not any(map(is_picture_source, others)):
         raise TensorError(
             f"{location} holds no image, and no file that ends in {', '.join(SUFFIXES)}. Check the "
             "path."
         )
-    return [location / name for name in data] or [location]
+    return [location / name for name in data] or [pictures_at([location])]
 
 
 def is_data(location: Location) -> bool:
-    if ImageFolder.takes(location.path):
+    if is_picture_source(location.path) or _IN_FLIGHT.search(location.path):
         return False
     if location.suffix in SUFFIXES:
         return True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import lzma
 import tokenize
 import zipfile
 import zlib
@@ -69,6 +70,10 @@ class Source:
         """Give the metadata that the file holds beside its schema's."""
         return {}
 
+    def label(self, row: int) -> str:
+        """Say what identifies a row that has been read, besides its number."""
+        return ""
+
     def is_cheap_to_start(self) -> bool:
         """Tell whether reading its first row costs little."""
         return True
@@ -80,7 +85,15 @@ class Source:
 @contextmanager
 def reading() -> Iterator[None]:
     """Blame the file for what its reader raises. Failures of the system stay as they are."""
-    damage = ValueError, EOFError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error
+    damage = (
+        ValueError,
+        EOFError,
+        SyntaxError,
+        tokenize.TokenError,
+        zipfile.BadZipFile,
+        zlib.error,
+        lzma.LZMAError,
+    )
     try:
         yield
     except (TensorError, MemoryError):

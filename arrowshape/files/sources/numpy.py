@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import io
 import math
-import zipfile
 from collections.abc import Iterator, Sequence
 from typing import IO
 
 import numpy as np
 import pyarrow as pa
 
-from arrowshape.arrays import Array
+from arrowshape import batching
+from arrowshape.arrays import Array, DType
 from arrowshape.columns.ndarray import from_numpy
 from arrowshape.errors import TensorError, choices, prefixed, shown
+from arrowshape.files.archives import whole_zip
+from arrowshape.files.file_rows import FileRows
 from arrowshape.files.locations import Location
-from arrowshape.files.sources.base import Budget, Source
+from arrowshape.files.sources.base import Budget, Source, reading
+from arrowshape.files.sources.pictures import path_text, read_file
+from arrowshape.types.spec import TensorSpec
+from arrowshape.types.value_types import ARROW_TYPES
 
 
 class _Array:
@@ -29,23 +35,23 @@ class _Array:
             else np.lib.format.read_array_header_2_0
         )
         try:
-            self.shape, self._is_fortran, self._dtype = read(stream)
+            self.shape, self._is_fortran, self.dtype = read(stream)
         except (TypeError, RecursionError, MemoryError) as error:
             raise ValueError(f"its header does not parse: {error}") from error
         self._start = stream.tell()
-        self.nbytes = math.prod(self.shape) * self._dtype.itemsize
+        self.nbytes = math.prod(self.shape) * self.dtype.itemsize
         if min(self.shape, default=0) < 0 or (
-            not self._dtype.hasobject and self._start + self.nbytes > size
+            not self.dtype.hasobject and self._start + self.nbytes > size
         ):
             raise ValueError(f"it is too short for an array of {self.shape}")
 
     def arrow_type(self) -> pa.DataType:
-        if not self.shape or self._dtype.kind in "OVc":
-            what = f"values of the type {self._dtype}" if self.shape else "no axis for the rows"
+        if not self.shape or self.dtype.kind in "OVc":
+            what = f"values of the type {self.dtype}" if self.shape else "no axis for the rows"
             raise TensorError(
                 f"Its array has {what}, which is not supported. Save rows of numbers or strings."
             )
-        return _column(np.empty((0, *self.shape[1:]), self._dtype)).type
+        return _column(np.empty((0, *self.shape[1:]), self.dtype)).type
 
     def pieces(self, step: int) -> Iterator[pa.Array]:
         rows, *inner = self.shape
@@ -60,8 +66,8 @@ class _Array:
                 yield _column(np.array(array[start : start + step], order="C"))
 
     def _read(self, shape: Sequence[int]) -> Array:
-        data = self._stream.read(math.prod(shape) * self._dtype.itemsize)
-        return np.frombuffer(data, self._dtype).reshape(shape)
+        data = self._stream.read(math.prod(shape) * self.dtype.itemsize)
+        return np.frombuffer(data, self.dtype).reshape(shape)
 
 
 class _Arrays(Source):
@@ -93,7 +99,7 @@ class Npz(_Arrays):
 
     def __init__(self, file: pa.NativeFile, columns: Sequence[str]) -> None:
         """Only arrays with as many rows as the first of `columns` can be in its table."""
-        archive, arrays, left = zipfile.ZipFile(file), {}, []
+        archive, arrays, left = whole_zip(file), {}, []
         for member in archive.infolist():
             name = member.filename.removesuffix(".npy")
             try:
@@ -123,6 +129,51 @@ class Npz(_Arrays):
             )
         self.left_behind = [f"the array {shown(name)}" for name in left]
         super().__init__({name: array for name, array in arrays.items() if name not in left})
+
+
+class ArrayFiles(Source):
+    """A row for each `.npy` file. The sizes in which the files differ are variable."""
+
+    format = "npy"
+
+    def __init__(self, location: FileRows, column: str) -> None:
+        self._files = location.files
+        headers = [*map(self._header, self._files)]
+        for file, (dtype, shape) in zip(self._files, headers, strict=True):
+            if (dtype, len(shape)) != (
+                headers[0][0],
+                len(headers[0][1]),
+            ) or dtype not in ARROW_TYPES:
+                raise TensorError(
+                    f"Each file must hold numbers of one type, with as many axes as the others, "
+                    f"but {file} holds {dtype} of {shape}. Convert it, or move it away."
+                )
+        sizes = [set(each) for each in zip(*(shape for _, shape in headers), strict=True)]
+        self._spec = TensorSpec(
+            headers[0][0], [each.pop() or None if len(each) == 1 else None for each in sizes]
+        )
+        self._row_bytes = np.array([math.prod(shape) * dtype.itemsize for dtype, shape in headers])
+        self.schema = pa.schema({"path": pa.large_string(), column: self._spec.to_arrow()})
+
+    def rows(self) -> int:
+        return len(self._files)
+
+    def label(self, row: int) -> str:
+        return repr(path_text(self._files[row]))
+
+    def batches(self, budget: Budget, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
+        widths = np.maximum(self._row_bytes, budget.row_bytes)
+        for start, stop in batching.cuts(len(widths), widths, budget.nbytes):
+            files = self._files[start:stop]
+            arrays = [np.load(io.BytesIO(read_file(each))) for each in files]
+            values = [[*map(path_text, files)], from_numpy(arrays, spec=self._spec)]
+            batch = pa.record_batch(values, schema=self.schema)
+            yield batch if columns is None else batch.select(columns)
+
+    def _header(self, file: Location) -> tuple[DType, tuple[int, ...]]:
+        with prefixed(str(file)), file.open() as stream, reading():
+            array = _Array(stream, stream.size())
+        return array.dtype.newbyteorder("="), array.shape
 
 
 def _column(array: Array) -> pa.Array:

@@ -1,0 +1,39 @@
+"""What a decoder is asked for."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from arrowshape.arrays import Array, DType
+from arrowshape.images.errors import BadImage
+from arrowshape.limits import MAX_PIXELS
+
+
+class Wanted(NamedTuple):
+    channels: str | None = "RGB"
+    """`None` for the file's own samples."""
+    dtype: DType = np.dtype(np.uint8)
+    orient: bool = True
+    background: tuple[int, ...] | None = None
+    frames: str | None = None
+
+    @property
+    def quick_channels(self) -> str | None:
+        """What to ask of the quick decoders, which take no palette, if they can serve."""
+        return None if self.frames == "all" else "L" if self.channels == "P" else self.channels
+
+    def widened(self, pixels: Array) -> Array:
+        if self.dtype == pixels.dtype:
+            return pixels
+        return pixels * np.uint16(1 if self.channels == "P" else 257)
+
+    def check_size(self, frames: int, height: int, width: int, bands: int) -> None:
+        """A picture's colours count as one pixel, and any other band as a pixel of its own."""
+        bands = bands if self.channels is None or bands > 4 else 1
+        if frames * height * width * bands > MAX_PIXELS:
+            planes = f" in {frames * bands:,} planes" if frames * bands > 1 else ""
+            raise BadImage(
+                f"declares {width}x{height} pixels{planes}, past the limit of {MAX_PIXELS:,}"
+            )

@@ -4,8 +4,8 @@ from arrowshape import dialects, ray
 from arrowshape.columns.ndarray import from_numpy, iter_numpy, to_numpy
 from arrowshape.columns.recognize import spec_of
 from arrowshape.errors import TensorError
-from arrowshape.files.backfill import transform_file
-from arrowshape.files.scan import scan_images
+from arrowshape.io.scan import scan_images
+from arrowshape.jobs.backfill import transform_file
 from arrowshape.models.inputs import model_input
 from arrowshape.namespace import col
 from arrowshape.pipeline import Pipeline, predict

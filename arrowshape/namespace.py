@@ -9,21 +9,21 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import polars as pl
 
-from arrowshape.arrays import Array
 from arrowshape.columns.chunks import Column
 from arrowshape.columns.ndarray import to_numpy
-from arrowshape.engine.columns import apply_steps
+from arrowshape.engine.apply import apply_steps
 from arrowshape.engine.plans import Chain
 from arrowshape.engine.steps import Step
 from arrowshape.errors import TensorError, import_extra, shown
 from arrowshape.preview import DEFAULT_ROWS, contact_sheet
+from arrowshape.support.arrays import Array
 from arrowshape.verbs import Verbs
-from arrowshape.verbs.aggregation import MeanRows, SumRows, aggregated
 from arrowshape.verbs.base import Axes, Axis, Result
-from arrowshape.verbs.evaluation import evaluated
-from arrowshape.verbs.products import ColumnDot
-from arrowshape.verbs.reductions import MaskedMean
-from arrowshape.verbs.stacking import Concat
+from arrowshape.verbs.layout.stacking import Concat
+from arrowshape.verbs.math.aggregation import MeanRows, SumRows, aggregated
+from arrowshape.verbs.math.evaluation import evaluated
+from arrowshape.verbs.math.products import ColumnDot
+from arrowshape.verbs.math.reductions import MaskedMean
 
 Typed = TypeVar("Typed", bound=pl.Expr)
 

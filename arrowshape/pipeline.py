@@ -9,15 +9,15 @@ from typing import Any, TypeVar, cast
 import pyarrow as pa
 
 from arrowshape.columns.recognize import column_type
-from arrowshape.engine.columns import apply_steps, replanning
+from arrowshape.engine.apply import apply_steps, replanning
 from arrowshape.engine.expression import chained
 from arrowshape.engine.plans import Chain, Plan, forget_functions, plan
 from arrowshape.engine.steps import STEPS, Step
 from arrowshape.engine.tables import Table, TableJob
 from arrowshape.errors import TensorError, shown
+from arrowshape.models.predict import Predict
 from arrowshape.types.spec import TensorSpec
 from arrowshape.verbs import Verbs, saved
-from arrowshape.verbs.predict import Predict
 
 Kind = TypeVar("Kind")
 

@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from arrowshape import parsing
-from arrowshape.arrays import Array, DType
 from arrowshape.columns.chunks import Column
 from arrowshape.columns.ndarray import iter_numpy
 from arrowshape.columns.recognize import column_type
@@ -17,8 +15,10 @@ from arrowshape.columns.storage.binary import Bytes
 from arrowshape.columns.storage.plain import Struct
 from arrowshape.errors import TensorError, printable, shown
 from arrowshape.pipeline import Pipeline, pipeline_of
+from arrowshape.support import parsing
+from arrowshape.support.arrays import Array, DType
 from arrowshape.types.value_types import NUMPY_TYPES
-from arrowshape.verbs.encode import as_picture
+from arrowshape.verbs.image.encode import as_picture
 
 DEFAULT_ROWS = 16
 

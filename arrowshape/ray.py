@@ -11,11 +11,11 @@ from typing import Any, cast
 
 import pyarrow as pa
 
-from arrowshape import batching, cpus
 from arrowshape.engine.tables import TableJob
 from arrowshape.errors import TensorError, import_extra, shown
-from arrowshape.files.shards import Shard
+from arrowshape.jobs.file_tasks import FileTask
 from arrowshape.pipeline import Pipeline, steps_of, with_devices
+from arrowshape.support import batching, cpus
 from arrowshape.types.spec import TensorSpec
 
 __all__ = ["predict", "transform"]
@@ -198,10 +198,10 @@ def _mapped(
     return dataset.map_batches(_Actor, fn_constructor_args=(task, max(1, int(each))), **options)
 
 
-def run_shards(
-    shards: Sequence[Shard], finished: Callable[[Shard, int], object], *, on_gpus: bool = False
+def run_tasks(
+    tasks: Sequence[FileTask], finished: Callable[[FileTask, int], object], *, on_gpus: bool = False
 ) -> None:
-    """Write each shard on a worker. One whose worker dies is tried again; its output is atomic."""
+    """Write each task on a worker. One whose worker dies is tried again; its output is atomic."""
     ray = import_extra("ray", "ray")
     try:
         if not ray.is_initialized():
@@ -210,12 +210,12 @@ def run_shards(
         raise TensorError(
             f"Ray's cluster cannot be reached ({error}). Check RAY_ADDRESS."
         ) from error
-    has_model = any(steps_of(each).models for each in shards[0].pipelines.values())
-    results = _on_actors(ray, shards, on_gpus) if has_model else _in_tasks(ray, shards)
+    has_model = any(steps_of(each).models for each in tasks[0].pipelines.values())
+    results = _on_actors(ray, tasks, on_gpus) if has_model else _in_tasks(ray, tasks)
     try:
         with closing(results):
-            for shard, nulled in results:
-                finished(shard, nulled)
+            for task, nulled in results:
+                finished(task, nulled)
     except ray.exceptions.RayError as error:
         cause = getattr(error, "cause", None)
         if isinstance(cause, TensorError | OSError):
@@ -225,9 +225,9 @@ def run_shards(
         ) from error
 
 
-def _in_tasks(ray: Any, shards: Sequence[Shard]) -> Generator[tuple[Shard, int], None, None]:
-    task = ray.remote(num_cpus=1)(_run_shard)
-    waiting = {task.remote(shard): shard for shard in shards}
+def _in_tasks(ray: Any, tasks: Sequence[FileTask]) -> Generator[tuple[FileTask, int], None, None]:
+    remote = ray.remote(num_cpus=1)(_run_task)
+    waiting = {remote.remote(task): task for task in tasks}
     try:
         while waiting:
             (done,), _ = ray.wait(list(waiting))
@@ -239,8 +239,8 @@ def _in_tasks(ray: Any, shards: Sequence[Shard]) -> Generator[tuple[Shard, int],
 
 
 def _on_actors(
-    ray: Any, shards: Sequence[Shard], on_gpus: bool
-) -> Generator[tuple[Shard, int], None, None]:
+    ray: Any, tasks: Sequence[FileTask], on_gpus: bool
+) -> Generator[tuple[FileTask, int], None, None]:
     resources = ray.cluster_resources()
     cores, gpus = int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
     if on_gpus and not gpus:
@@ -251,44 +251,44 @@ def _on_actors(
     ]
     share = max(1, min(each.get("CPU", 0) // each["GPU"] for each in nodes)) if on_gpus else 1
     make = ray.remote(num_cpus=share, num_gpus=int(on_gpus), max_restarts=3, max_task_retries=3)(
-        _ShardWriter
+        _FileWriter
     )
-    actors = [make.remote() for _ in range(min(len(shards), gpus if on_gpus else max(1, cores)))]
-    # An actor gets a shard only once it has started, since the cluster may have no room for all.
-    waiting: dict[object, tuple[Any, Shard | None]]
+    actors = [make.remote() for _ in range(min(len(tasks), gpus if on_gpus else max(1, cores)))]
+    # An actor gets a task only once it has started, since the cluster may have no room for all.
+    waiting: dict[object, tuple[Any, FileTask | None]]
     waiting = {actor.write.remote(None, on_gpus): (actor, None) for actor in actors}
-    left, unfinished = deque(shards), len(shards)
+    left, unfinished = deque(tasks), len(tasks)
     try:
         while unfinished:
             (done,), _ = ray.wait(list(waiting))
             nulled = ray.get(done)
-            actor, shard = waiting.pop(done)
+            actor, task = waiting.pop(done)
             if left:
                 following = left.popleft()
                 waiting[actor.write.remote(following, on_gpus)] = actor, following
-            if shard is not None:
+            if task is not None:
                 unfinished -= 1
-                yield shard, nulled
+                yield task, nulled
     finally:
         for actor in actors:
             ray.kill(actor)
 
 
-class _ShardWriter:
-    def write(self, shard: Shard | None, on_gpu: bool) -> int:
-        if shard and on_gpu:
+class _FileWriter:
+    def write(self, task: FileTask | None, on_gpu: bool) -> int:
+        if task and on_gpu:
             placed = {
-                name: with_devices(each, lambda _: "cuda") for name, each in shard.pipelines.items()
+                name: with_devices(each, lambda _: "cuda") for name, each in task.pipelines.items()
             }
-            shard = replace(shard, pipelines=placed)
-        return _run_shard(shard) if shard else 0
+            task = replace(task, pipelines=placed)
+        return _run_task(task) if task else 0
 
 
-def _run_shard(shard: Shard) -> int:
+def _run_task(task: FileTask) -> int:
     with _assigned_cpus():
         # A worker may have died just after renaming.
-        is_done = not shard.overwrite and shard.finding().state == "current"
-        return 0 if is_done else shard.run()
+        is_done = not task.overwrite and task.finding().state == "current"
+        return 0 if is_done else task.run()
 
 
 def _assigned_cpus() -> AbstractContextManager[None]:

@@ -4,8 +4,8 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from arrowshape.files.backfill import Backfill
-from arrowshape.ray import run_shards
+from arrowshape.jobs.backfill import Backfill
+from arrowshape.ray import run_tasks
 from benchmarks.files import BLOCK, FORMS, TO_CHW, check, make
 from benchmarks.measure import header, race, ratio, row
 from tests.integration.local_ray import local_ray
@@ -14,7 +14,7 @@ SHARDS, SHARD_BLOCKS = 8, 10
 
 
 def backfill(source: Path, target: Path) -> None:
-    Backfill(source, target, {"t": TO_CHW}, overwrite=True).run(engine=run_shards)
+    Backfill(source, target, {"t": TO_CHW}, overwrite=True).run(engine=run_tasks)
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import arrowshape as ash
-from arrowshape.models.functions import Function
+from arrowshape.models.runtimes.functions import Function
 from tests.helpers import ENGINES, is_a_trial, select
 
 ROWS = np.arange(1, 10_001, dtype="f4")[:, None].repeat(2, 1)

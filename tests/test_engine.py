@@ -15,8 +15,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import arrowshape as ash
-from arrowshape import batching, cpus
-from arrowshape.verbs import decode
+from arrowshape.support import batching, cpus
+from arrowshape.verbs.image import decode
 from tests.helpers import (
     ENGINES,
     file_of,

@@ -191,10 +191,10 @@ def test_a_write_that_runs_out_of_room(earlier, tmp_path, name):
 
 KILLED_WHILE_WRITING = """
     import os, signal
-    from arrowshape.files.backfill import Backfill
+    from arrowshape.jobs.backfill import Backfill
     *finished, last = Backfill(
         *sys.argv[1:], {"t": ash.Pipeline().flip(0)}, overwrite=True
-    ).shards
+    ).tasks
     for shard in finished:
         shard.run()
     last.run(lambda rows: os.kill(os.getpid(), signal.SIGKILL))

@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 import arrowshape as ash
-from arrowshape.kernels.nest import Loop, Nest
-from arrowshape.kernels.schedule import schedule
+from arrowshape.kernels.copy.nest import Loop, Nest
+from arrowshape.kernels.copy.schedule import schedule
 from tests.helpers import NUMBER_TYPES, ROOT, output_of, pixels, run_python, start_python
 
 P = ash.Pipeline()
@@ -45,7 +45,7 @@ def test_permutes_across_blocks_and_threads(kernels, dtype, shape, order):
 @pytest.mark.parametrize(("is_small", "width"), [(True, 431), (False, 433)])
 def test_long_transposes_with_either_size_of_cache(monkeypatch, is_small, width):
     monkeypatch.setenv("ARROWSHAPE_KERNELS", "numba")
-    monkeypatch.setattr("arrowshape.kernels.schedule.has_small_cache", lambda: is_small)
+    monkeypatch.setattr("arrowshape.kernels.copy.schedule.has_small_cache", lambda: is_small)
     values = pixels(5, (513, width))
     assert np.array_equal(P.permute((1, 0))(values), values.transpose(0, 2, 1))
     nest = Nest(values.dtype, values.dtype, 513 * width, (Loop(width, 1), Loop(513, width)))
@@ -140,7 +140,9 @@ def test_a_stage_that_leaves_its_row_is_refused():
 
 def test_the_bounds_check_sees_vector_loads(tmp_path):
     code = """
-        from arrowshape.kernels import compiled, schedule, nest
+        from arrowshape.kernels.copy import compiled
+        from arrowshape.kernels.copy import schedule
+        from arrowshape.kernels.copy import nest
         byte = np.dtype("uint8")
         flip = nest.Nest(byte, byte, 64, (nest.Loop(64, -1),), 63)
         shuffle, blocks, tables, _ = schedule.schedule(flip, 64)
@@ -192,7 +194,7 @@ def test_ctrl_c_during_the_first_large_call_breaks_no_later_one():
 
 def test_after_one_call_no_batch_size_compiles():
     code = """
-        from arrowshape.kernels import compiled
+        from arrowshape.kernels.copy import compiled
         turn = ash.Pipeline().permute([1, 0])
         for rows in [*range(1, 65), 3_000_000]:
             values = np.arange(rows * 15).astype("uint8").reshape(rows, 3, 5)
@@ -222,7 +224,7 @@ def test_an_install_with_nowhere_to_cache_still_compiles(tmp_path):
     shutil.copytree(
         ROOT / "arrowshape", tmp_path / "arrowshape", ignore=shutil.ignore_patterns("__pycache__")
     )
-    blocker = tmp_path / "arrowshape" / "kernels" / "__pycache__"
+    blocker = tmp_path / "arrowshape" / "kernels" / "copy" / "__pycache__"
     blocker.touch()
     nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], blocker / "none")
     assert run_python(LARGE_JOB, [(2, 0, 1)], PYTHONPATH=tmp_path, **nowhere) == "True"

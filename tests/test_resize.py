@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import arrowshape as ash
-from arrowshape.kernels import resample, resample_compiled
+from arrowshape.kernels.resample import compiled, passes
 from tests.helpers import file_of, images, pixels, ragged
 from tests.reference import by_pillow
 
@@ -120,9 +120,9 @@ def test_the_kernels_for_arm_and_for_x86_both_give_pillows_bytes(monkeypatch, wi
 
     def build(*recipe):
         built.append(recipe)
-        return resample_compiled.build(*recipe, widens)
+        return compiled.build(*recipe, widens)
 
-    monkeypatch.setattr(resample, "_build", build)
+    monkeypatch.setattr(passes, "_build", build)
     monkeypatch.setenv("ARROWSHAPE_KERNELS", "numba")
     picture = noise(83, 71, 3) // 128 * 255  # Sharp edges overshoot both ways.
     for height, width in ((40, 33), (120, 97)):

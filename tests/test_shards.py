@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import arrowshape as ash
-from arrowshape.files import archives
+from arrowshape.io import archives
 from tests.helpers import file_of
 
 MEMBERS = {"./b/é.JPG": b"b" * 700, "a.png": b"a", "a.cls": b"7", "__MACOSX/._a.png": b"x"}

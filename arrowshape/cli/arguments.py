@@ -35,7 +35,7 @@ def parser() -> argparse.ArgumentParser:
 
     inspect = command(
         "inspect",
-        "list tensor columns and shards that disagree, or a model's inputs",
+        "list tensor columns and files that disagree, or a model's inputs",
         "photos/ --json",
     )
     inspect.add_argument(

@@ -11,21 +11,23 @@ from functools import partial
 
 import pyarrow as pa
 
-from arrowshape import parsing, ray
+from arrowshape import ray
 from arrowshape.cli.steps import columns_from, pipeline_from
 from arrowshape.columns.recognize import extension_name
 from arrowshape.engine.tables import column_at, field_at, field_path
 from arrowshape.errors import TensorError, printable, shown, warn
-from arrowshape.files import inspection, overlap
-from arrowshape.files.access import access_for
-from arrowshape.files.atomic import atomically, remove_leftovers
-from arrowshape.files.backfill import Backfill
-from arrowshape.files.locations import Location, located
-from arrowshape.files.sources import open_source, sources_in
-from arrowshape.files.sources.base import Budget, reading
 from arrowshape.images import formats
+from arrowshape.io import inspection
+from arrowshape.io.access import access_for
+from arrowshape.io.atomic import atomically, remove_leftovers
+from arrowshape.io.locations import Location, located
+from arrowshape.io.readers import open_source, sources_in
+from arrowshape.io.readers.base import Budget, reading
+from arrowshape.jobs import overlap
+from arrowshape.jobs.backfill import Backfill
 from arrowshape.pipeline import Pipeline, with_devices
 from arrowshape.preview import contact_sheet
+from arrowshape.support import parsing
 
 
 def inspect(arguments: Namespace) -> None:
@@ -45,7 +47,7 @@ def apply(arguments: Namespace) -> None:
     engine = None
     if arguments.engine == "ray":
         # Each worker has a GPU of its own, and the driver needs none.
-        engine = partial(ray.run_shards, on_gpus=(arguments.device or "cpu").lower() != "cpu")
+        engine = partial(ray.run_tasks, on_gpus=(arguments.device or "cpu").lower() != "cpu")
         pipeline = with_devices(pipeline, lambda _: None)
     names = arguments.into or []
     if names and len(names) != len(columns):
@@ -120,7 +122,7 @@ def _counted(count: int, noun: str) -> str:
 
 
 def _explanations(job: Backfill) -> Iterator[str]:
-    """Explain once for each type that the shards have."""
+    """Explain once for each type that the files have."""
     files: dict[str, list[Location]] = {}
     for file, survey in job.surveys.items():
         files.setdefault(survey.explanation, []).append(file)
@@ -150,7 +152,7 @@ def _first_rows(
                 chunk = column_at(batch if is_bare else pipeline.transform(batch, column), paths[0])
                 if chunks and chunk.type != chunks[0].type:
                     raise TensorError(
-                        f"Its {shown(column)} is not of the same type as in earlier shards. Show "
+                        f"Its {shown(column)} is not of the same type as in earlier files. Show "
                         f"one file."
                     )
                 chunks.append(chunk)

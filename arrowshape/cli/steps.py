@@ -9,10 +9,10 @@ from typing import Any
 
 from arrowshape.dialects.hugging_face import huggingface
 from arrowshape.errors import TensorError, prefixed, shown
-from arrowshape.files.locations import located
-from arrowshape.files.remote_models import RemoteModel
-from arrowshape.limits import MAX_PIPELINE_BYTES
+from arrowshape.io.locations import located
+from arrowshape.io.remote_models import RemoteModel
 from arrowshape.pipeline import Pipeline
+from arrowshape.support.limits import MAX_PIPELINE_BYTES
 
 _INTEGER = re.compile(r"-?[0-9]{1,20}")
 _IN_PLACE_OF_A_PIPELINE = (

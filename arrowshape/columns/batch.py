@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from arrowshape.arrays import Array
 from arrowshape.columns.ragged import Ragged
 from arrowshape.columns.rows import Rows
+from arrowshape.support.arrays import Array
 
 
 class Fields:

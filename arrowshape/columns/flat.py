@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from arrowshape.arrays import Array, DType
+from arrowshape.support.arrays import Array, DType
 from arrowshape.types.value_types import ARROW_TYPES, NUMPY_TYPES
 
 _SMALL_COUNT = 1 << 12

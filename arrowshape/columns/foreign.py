@@ -10,14 +10,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from arrowshape import parsing
 from arrowshape.columns.storage.base import ColumnType
 from arrowshape.columns.storage.fixed import Arrays, Canonical, check_count
 from arrowshape.columns.storage.lists import Lists
 from arrowshape.columns.storage.others import SparkVectors
 from arrowshape.columns.storage.variable import DaftImages, Variable
 from arrowshape.errors import TensorError, shown
-from arrowshape.limits import MAX_RANK
+from arrowshape.support import parsing
+from arrowshape.support.limits import MAX_RANK
 from arrowshape.types import metadata, value_types
 from arrowshape.types.metadata import listed, load_object, load_value
 from arrowshape.types.names import is_channel_name, name_key

@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from arrowshape.arrays import Array, DType
 from arrowshape.columns import flat
 from arrowshape.columns.batch import Tensors
 from arrowshape.columns.ragged import Ragged
 from arrowshape.columns.rows import Rows
+from arrowshape.support.arrays import Array, DType
 from arrowshape.types.shapes import Shape
 
 Indices: TypeAlias = NDArray[np.intp]

@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from arrowshape import parsing
-from arrowshape.arrays import Array
 from arrowshape.columns import flat
 from arrowshape.columns.batch import Batch, Fields, Tensors, fixed
 from arrowshape.columns.chunks import Column, chunks_of, each_chunk, read_chunks
@@ -22,6 +20,8 @@ from arrowshape.columns.storage.binary import Bytes
 from arrowshape.columns.storage.plain import Struct
 from arrowshape.columns.storage.variable import narrowed, stored_like
 from arrowshape.errors import TensorError, shown
+from arrowshape.support import parsing
+from arrowshape.support.arrays import Array
 from arrowshape.types.shapes import could_match
 from arrowshape.types.spec import TensorSpec
 from arrowshape.types.value_types import ARROW_TYPES, NUMPY_TYPES

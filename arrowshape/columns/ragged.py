@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from arrowshape.arrays import Array
 from arrowshape.columns import flat
 from arrowshape.columns.rows import Rows
 from arrowshape.columns.values import Values
+from arrowshape.support.arrays import Array
 
 
 class Ragged(Values):

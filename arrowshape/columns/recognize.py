@@ -11,7 +11,6 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from arrowshape.arrays import DType
 from arrowshape.columns import foreign
 from arrowshape.columns.storage import plain
 from arrowshape.columns.storage.base import ColumnType
@@ -21,6 +20,7 @@ from arrowshape.columns.storage.lists import Lists
 from arrowshape.columns.storage.others import BFloat16
 from arrowshape.columns.storage.variable import Variable, list_of_tensors, stored_like
 from arrowshape.errors import TensorError, prefixed, shown
+from arrowshape.support.arrays import DType
 from arrowshape.types import metadata, value_types
 from arrowshape.types.extensions import polars_parts
 from arrowshape.types.spec import TensorSpec, stored_spec

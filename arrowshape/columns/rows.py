@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from arrowshape.arrays import Array
 from arrowshape.columns import flat
 from arrowshape.columns.values import Values
 from arrowshape.errors import TensorError, shown
+from arrowshape.support.arrays import Array
 from arrowshape.types.value_types import NUMPY_TYPES
 
 

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from arrowshape.arrays import Array
 from arrowshape.columns import flat
+from arrowshape.support.arrays import Array
 from arrowshape.types.value_types import NUMPY_TYPES
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
-from arrowshape import parsing
+from arrowshape.dialects.reshape_steps import NcnnReshape, OnnxReshape, TfliteReshape
 from arrowshape.errors import TensorError, prefixed, shown
 from arrowshape.pipeline import Pipeline, pipeline_of
-from arrowshape.verbs.dialects import NcnnReshape, OnnxReshape, TfliteReshape
+from arrowshape.support import parsing
 
 
 def ncnn_reshape(

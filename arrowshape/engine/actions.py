@@ -7,12 +7,12 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from arrowshape.arrays import Array, DType
 from arrowshape.columns.groups import Stack
 from arrowshape.columns.storage.base import ColumnType
 from arrowshape.engine.view import View
 from arrowshape.errors import RowError
-from arrowshape.kernels.nest import Operation, Operator, can_overflow, fitting_range
+from arrowshape.kernels.copy.nest import Operation, Operator, can_overflow, fitting_range
+from arrowshape.support.arrays import Array, DType
 from arrowshape.types.shapes import Shape
 
 

@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from arrowshape.arrays import Array
 from arrowshape.columns import flat
 from arrowshape.columns.batch import Batch, Chunks, Parts, fixed, joined, side_by_side
 from arrowshape.columns.groups import Indices
@@ -17,6 +16,7 @@ from arrowshape.columns.ragged import Ragged
 from arrowshape.columns.rows import Rows
 from arrowshape.columns.storage.base import ColumnType
 from arrowshape.engine.ops import Op, Out
+from arrowshape.support.arrays import Array
 from arrowshape.types.shapes import fixed_count
 from arrowshape.types.value_types import NUMPY_TYPES
 

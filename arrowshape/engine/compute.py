@@ -9,7 +9,6 @@ from typing import cast
 
 import numpy as np
 
-from arrowshape.arrays import Array, DType
 from arrowshape.columns import groups
 from arrowshape.columns.batch import Fields, Parts, Tensors, variable_sizes
 from arrowshape.columns.groups import Indices, Stack
@@ -19,6 +18,7 @@ from arrowshape.columns.storage.base import ColumnType
 from arrowshape.engine.actions import Action
 from arrowshape.engine.ops import Op, Out
 from arrowshape.errors import RowError
+from arrowshape.support.arrays import Array, DType
 from arrowshape.types.shapes import Shape, fixed_count
 from arrowshape.types.value_types import NUMPY_TYPES
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
-from arrowshape import cpus
-from arrowshape.arrays import Array
 from arrowshape.columns import flat
 from arrowshape.columns.batch import Parts, fixed
 from arrowshape.columns.rows import Rows
 from arrowshape.engine.actions import cannot_cast
 from arrowshape.engine.ops import Op, Out
-from arrowshape.kernels.nest import can_overflow
-from arrowshape.kernels.program import Program
-from arrowshape.kernels.runner import BYTES_PER_THREAD
+from arrowshape.kernels.copy.nest import can_overflow
+from arrowshape.kernels.copy.program import Program
+from arrowshape.kernels.copy.runner import BYTES_PER_THREAD
+from arrowshape.support import cpus
+from arrowshape.support.arrays import Array
 from arrowshape.types.value_types import ARROW_TYPES
 
 _BLOCK_VALUES = 1 << 22

@@ -16,7 +16,7 @@ from arrowshape.engine.plans import Chain, forget_functions, plan
 from arrowshape.engine.runs import Run
 from arrowshape.engine.steps import Step
 from arrowshape.errors import RowError, TensorError, prefixed, shown
-from arrowshape.limits import MAX_STEPS
+from arrowshape.support.limits import MAX_STEPS
 
 _CHAIN = "_arrowshape_chain"
 _ONE_VALUE = pl.Series([0])

@@ -7,7 +7,6 @@ from itertools import islice
 
 import numpy as np
 
-from arrowshape.arrays import Array
 from arrowshape.columns.batch import Parts, Tensors, fixed
 from arrowshape.columns.rows import Rows
 from arrowshape.columns.storage.base import ColumnType
@@ -15,6 +14,7 @@ from arrowshape.engine.actions import Action, Term
 from arrowshape.engine.compute import Compute, working_type
 from arrowshape.engine.ops import Out
 from arrowshape.kernels.formula import evaluate
+from arrowshape.support.arrays import Array
 from arrowshape.types.shapes import fixed_count
 
 _LONGEST_SPREAD_ROW = 1 << 16

@@ -6,10 +6,10 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from arrowshape.arrays import DType
 from arrowshape.engine.actions import Action, Convert, Move, Regroup
 from arrowshape.engine.view import View
-from arrowshape.kernels.nest import Nest, Operation, can_overflow
+from arrowshape.kernels.copy.nest import Nest, Operation, can_overflow
+from arrowshape.support.arrays import DType
 
 
 @dataclass(frozen=True)

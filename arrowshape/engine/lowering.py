@@ -21,7 +21,7 @@ from arrowshape.engine.fusion import fuse
 from arrowshape.engine.ops import Op, Opening, Reread
 from arrowshape.engine.steps import Step, StoredPermutation, Work
 from arrowshape.errors import prefixed, shown
-from arrowshape.kernels.program import program_for
+from arrowshape.kernels.copy.program import program_for
 from arrowshape.types.value_types import NUMPY_TYPES
 
 _COSTS = ("schema only", "copies", "computes")

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from arrowshape import batching
-from arrowshape.arrays import Array, DType
 from arrowshape.columns import flat
 from arrowshape.columns.batch import Batch, Parts, variable_sizes
 from arrowshape.columns.storage.base import ColumnType
 from arrowshape.engine.actions import Action
+from arrowshape.support import batching
+from arrowshape.support.arrays import Array, DType
 
 Out: TypeAlias = Array | None
 

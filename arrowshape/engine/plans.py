@@ -9,9 +9,6 @@ from typing import cast
 
 import numpy as np
 
-from arrowshape import batching
-from arrowshape.arrays import Array
-from arrowshape.caches import Recent
 from arrowshape.columns.batch import Batch, Chunks
 from arrowshape.columns.storage.base import ColumnType
 from arrowshape.columns.storage.plain import leaves
@@ -23,6 +20,9 @@ from arrowshape.engine.stages import row_bytes_of
 from arrowshape.engine.steps import Step, Unchanged
 from arrowshape.errors import renumbered
 from arrowshape.models.ports import Model
+from arrowshape.support import batching
+from arrowshape.support.arrays import Array
+from arrowshape.support.caches import Recent
 
 _BETWEEN_ROUTES_BYTES = 1 << 27
 _LARGE_ARGUMENT_BYTES = 1 << 14

@@ -19,8 +19,6 @@ from itertools import takewhile
 
 import numpy as np
 
-from arrowshape import batching, cpus, torch_state
-from arrowshape.arrays import Array
 from arrowshape.columns.batch import Batch, Fields, fixed, joined
 from arrowshape.columns.rows import Rows
 from arrowshape.columns.storage.plain import leaves
@@ -28,8 +26,9 @@ from arrowshape.engine.blocks import Block, Span, is_dense
 from arrowshape.engine.ops import BatchedOp
 from arrowshape.engine.stages import RowStage
 from arrowshape.errors import copied, renumbered
-from arrowshape.kernels import threads
-from arrowshape.kernels.threads import CHECK_SECONDS
+from arrowshape.support import batching, cpus, threads, torch_state
+from arrowshape.support.arrays import Array
+from arrowshape.support.threads import CHECK_SECONDS
 from arrowshape.types.shapes import fixed_count
 from arrowshape.types.value_types import NUMPY_TYPES
 

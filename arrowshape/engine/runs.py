@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 
-from arrowshape import torch_state
 from arrowshape.engine.plans import Plan
 from arrowshape.errors import copied
+from arrowshape.support import torch_state
 
 _live: weakref.WeakSet[Run] = weakref.WeakSet()
 _live_lock = threading.Lock()

@@ -9,14 +9,13 @@ from functools import partial
 
 import numpy as np
 
-from arrowshape import batching, cpus
-from arrowshape.arrays import Array
 from arrowshape.columns.storage.base import ColumnType
 from arrowshape.columns.storage.plain import leaves
 from arrowshape.engine.blocks import Block, Pieces, Span
 from arrowshape.engine.ops import Op, Out
 from arrowshape.errors import RowError
-from arrowshape.kernels import threads
+from arrowshape.support import batching, cpus, threads
+from arrowshape.support.arrays import Array
 
 
 class RowStage:

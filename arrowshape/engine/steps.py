@@ -9,8 +9,6 @@ from typing import Any, ClassVar, Self
 
 import pyarrow as pa
 
-from arrowshape import parsing
-from arrowshape.arrays import DType
 from arrowshape.columns.storage.base import ColumnType
 from arrowshape.columns.storage.plain import Scalars, scalars
 from arrowshape.columns.storage.variable import stored_like
@@ -19,6 +17,8 @@ from arrowshape.engine.ops import Op
 from arrowshape.errors import TensorError, choices, prefixed, shown
 from arrowshape.models.loading import ModelSource
 from arrowshape.models.ports import Model
+from arrowshape.support import parsing
+from arrowshape.support.arrays import DType
 from arrowshape.types.shapes import Shape, Size
 from arrowshape.types.spec import TensorSpec
 from arrowshape.types.value_types import ARROW_TYPES, NUMPY_TYPES, ValueTypeLike

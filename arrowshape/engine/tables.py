@@ -7,14 +7,14 @@ from typing import TypeAlias
 
 import pyarrow as pa
 
-from arrowshape import parsing
-from arrowshape.arrays import Array
 from arrowshape.columns.chunks import Column, each_chunk, read_chunks
 from arrowshape.columns.recognize import column_type
 from arrowshape.engine.eager import map_column
 from arrowshape.engine.plans import Chain, plan
 from arrowshape.engine.routes import Shared
 from arrowshape.errors import TensorError, choices, prefixed, shown
+from arrowshape.support import parsing
+from arrowshape.support.arrays import Array
 from arrowshape.types.metadata import EXTENSION_KEYS
 
 Table: TypeAlias = pa.Table | pa.RecordBatch | pa.RecordBatchReader

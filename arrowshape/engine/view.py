@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from arrowshape.kernels.nest import Loop, Walk, merged, row_major_strides
+from arrowshape.kernels.copy.nest import Loop, Walk, merged, row_major_strides
 
 _Loops = tuple[Loop, ...]
 """The loops that count through one axis, outermost first. An axis of size 1 has none."""

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from arrowshape.arrays import Array, DType
 from arrowshape.images.errors import BadImage
 from arrowshape.images.wanted import Wanted
+from arrowshape.support.arrays import Array, DType
 
 if TYPE_CHECKING:
     from PIL.Image import Image as Picture

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from arrowshape.arrays import Array
 from arrowshape.images import formats, jpeg, jpeg_checks, png, png_checks
 from arrowshape.images.channels import held_in, in_channels, of_deep_colours
 from arrowshape.images.errors import BadImage, explained
 from arrowshape.images.tiff import Tiff
 from arrowshape.images.wanted import Wanted
+from arrowshape.support.arrays import Array
 
 if TYPE_CHECKING:
     from PIL.ImageFile import ImageFile

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import io
 
-from arrowshape.arrays import Array
 from arrowshape.errors import RowError
+from arrowshape.support.arrays import Array
 
 
 def encoded(pixels: Array, format: str, quality: int | None) -> bytes:

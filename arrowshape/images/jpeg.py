@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrowshape.arrays import Array
-from arrowshape.batching import SMALL_PICTURE
 from arrowshape.images.channels import in_channels
 from arrowshape.images.wanted import Wanted
-from arrowshape.limits import MAX_PIXELS
+from arrowshape.support.arrays import Array
+from arrowshape.support.batching import SMALL_PICTURE
+from arrowshape.support.limits import MAX_PIXELS
 
 _KEPT_BYTES = 1 << 27
 START, SCAN, _APP1 = b"\xff\xd8", 0xDA, 0xE1

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from arrowshape.arrays import Array
-from arrowshape.checksums import crc32
 from arrowshape.images.channels import laid_on
 from arrowshape.images.wanted import Wanted
 from arrowshape.kernels import spng
-from arrowshape.limits import MAX_PIXELS
+from arrowshape.support.arrays import Array
+from arrowshape.support.checksums import crc32
+from arrowshape.support.limits import MAX_PIXELS
 
 _HEADER = struct.Struct(">16sIIBB")
 _START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"

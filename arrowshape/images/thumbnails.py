@@ -8,10 +8,10 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from arrowshape.arrays import Array
-from arrowshape.batching import SMALL_PICTURE
 from arrowshape.images import jpeg, png
 from arrowshape.images.wanted import Wanted
+from arrowshape.support.arrays import Array
+from arrowshape.support.batching import SMALL_PICTURE
 
 _LEAST_FILES = 8
 _MOST_HEADERS = 4

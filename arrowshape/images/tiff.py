@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from arrowshape.arrays import Array
 from arrowshape.images.channels import held_in, in_channels, of_deep_colours
 from arrowshape.images.errors import BadImage
 from arrowshape.images.wanted import Wanted
+from arrowshape.support.arrays import Array
 
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _CMYK, _YCBCR, _LAB = 0, 1, 2, 3, 5, 6, 8
 _COLOURS = {

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arrowshape.arrays import Array, DType
 from arrowshape.images.errors import BadImage
-from arrowshape.limits import MAX_PIXELS
+from arrowshape.support.arrays import Array, DType
+from arrowshape.support.limits import MAX_PIXELS
 
 
 class Wanted(NamedTuple):

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from arrowshape.arrays import Array
 from arrowshape.kernels import loading
-from arrowshape.kernels.nest import Operator
+from arrowshape.kernels.copy.nest import Operator
+from arrowshape.support.arrays import Array
 
 _LANES = 16
 _COMPILE_AFTER_BYTES = 1 << 24

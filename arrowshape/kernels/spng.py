@@ -12,8 +12,8 @@ from functools import partial
 
 import numpy as np
 
-from arrowshape.arrays import Array
 from arrowshape.kernels import loading
+from arrowshape.support.arrays import Array
 
 _FUNCTIONS = ("ctx_new", "set_png_buffer", "decode_image", "decode_chunks", "ctx_free")
 _LOOP = """

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from arrowshape.arrays import Array, DType
 from arrowshape.errors import OutOfMemory, OutputChanged, TensorError, shown
 from arrowshape.models.casting import PIXEL_TYPES, SCALE_OR_CAST
 from arrowshape.models.devices import is_out_of_memory
@@ -15,6 +14,7 @@ from arrowshape.models.inputs import Feed
 from arrowshape.models.ports import Feeds, Model, Port
 from arrowshape.models.samples import RETURNS, sample
 from arrowshape.models.uneven import Output, Uneven
+from arrowshape.support.arrays import Array, DType
 from arrowshape.types.shapes import Shape, fits, shape_text
 
 

@@ -6,9 +6,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from arrowshape import parsing
-from arrowshape.arrays import DType
 from arrowshape.errors import TensorError
+from arrowshape.support import parsing
+from arrowshape.support.arrays import DType
 
 Casting: TypeAlias = bool | str | None
 

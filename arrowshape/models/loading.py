@@ -16,17 +16,17 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
-from arrowshape import cpus, torch_state
-from arrowshape.caches import ByObject, Recent
-from arrowshape.change_time import changed_at, wait_past
 from arrowshape.errors import TensorError, import_extra, printable, shown
-from arrowshape.models.functions import Function
-from arrowshape.models.onnx import OnnxModel
 from arrowshape.models.ports import Model
-from arrowshape.models.pytorch import TorchModule, module_state
-from arrowshape.models.tensorflow import KerasModel, SavedModel
-from arrowshape.models.tflite import TfliteModel
-from arrowshape.models.turns import Turns
+from arrowshape.models.runtimes.functions import Function
+from arrowshape.models.runtimes.onnx import OnnxModel
+from arrowshape.models.runtimes.pytorch import TorchModule, module_state
+from arrowshape.models.runtimes.tensorflow import KerasModel, SavedModel
+from arrowshape.models.runtimes.tflite import TfliteModel
+from arrowshape.support import cpus, torch_state
+from arrowshape.support.caches import ByObject, Recent
+from arrowshape.support.change_time import changed_at, wait_past
+from arrowshape.support.turns import Turns
 
 SUFFIXES: dict[str, Reader] = {
     ".onnx": OnnxModel,

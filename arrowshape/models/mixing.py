@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from arrowshape.arrays import Array
 from arrowshape.errors import TensorError
 from arrowshape.models.calls import Call, Outlet
 from arrowshape.models.samples import are_close
 from arrowshape.models.uneven import Uneven, as_output
+from arrowshape.support.arrays import Array
 
 _QUANTIZING = 0.05
 """Of an output's largest value: rows that share a quantisation scale move each other by less."""

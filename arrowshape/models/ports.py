@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from arrowshape.arrays import Array, DType
-from arrowshape.caches import Recent
 from arrowshape.errors import TensorError, choices, shown
 from arrowshape.models.casting import Casting
-from arrowshape.models.turns import Turns
+from arrowshape.support.arrays import Array, DType
+from arrowshape.support.caches import Recent
+from arrowshape.support.turns import Turns
 from arrowshape.types.shapes import Shape, shape_text
 
 Feeds = Mapping[str, Array]

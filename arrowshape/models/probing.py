@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from arrowshape.arrays import Array
 from arrowshape.errors import TensorError, shown
 from arrowshape.models.calls import Call, Outlet
 from arrowshape.models.mixing import mixing_error, only_shares_a_scale, rows_mix
 from arrowshape.models.ports import Port
 from arrowshape.models.samples import RETURNS, filled, first_working, variable_sizes
 from arrowshape.models.uneven import Output, as_output
+from arrowshape.support.arrays import Array
 from arrowshape.types.shapes import Shape, shape_text
 
 

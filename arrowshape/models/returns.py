@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from arrowshape import parsing
-from arrowshape.arrays import DType
 from arrowshape.errors import TensorError, shown
-from arrowshape.models.functions import LONE_OUTPUT
 from arrowshape.models.ports import Port
+from arrowshape.models.runtimes.functions import LONE_OUTPUT
+from arrowshape.support import parsing
+from arrowshape.support.arrays import DType
 from arrowshape.types.spec import TensorSpec
 from arrowshape.types.value_types import NUMPY_TYPES
 

@@ -7,9 +7,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from arrowshape.arrays import Array, DType
 from arrowshape.errors import TensorError
 from arrowshape.models.ports import Port
+from arrowshape.support.arrays import Array, DType
 from arrowshape.types.shapes import Shape
 
 RETURNS = "pass returns=TensorSpec(...), with None for sizes that vary"

@@ -7,8 +7,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from arrowshape.arrays import Array, DType
 from arrowshape.errors import OutputChanged
+from arrowshape.support.arrays import Array, DType
 
 
 class Uneven:

@@ -14,8 +14,8 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from arrowshape.arrays import Array
 from arrowshape.errors import TensorError
+from arrowshape.support.arrays import Array
 from arrowshape.types import value_types
 from arrowshape.types.metadata import OUR_NAMES, PACKED_NAME, TENSOR_NAME
 

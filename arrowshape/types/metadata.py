@@ -9,9 +9,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from arrowshape import parsing
 from arrowshape.errors import TensorError, printable, shown
-from arrowshape.limits import MAX_ELEMENTS, MAX_METADATA_BYTES
+from arrowshape.support import parsing
+from arrowshape.support.limits import MAX_ELEMENTS, MAX_METADATA_BYTES
 from arrowshape.types import value_types
 from arrowshape.types.shapes import Shape, fixed_count, shape_text
 from arrowshape.types.value_types import NUMPY_TYPES

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from arrowshape import parsing
 from arrowshape.errors import TensorError, printable, shown
+from arrowshape.support import parsing
 from arrowshape.types.shapes import Shape, shape_text
 
 _CHANNEL_NAMES = ("c", "channel", "channels")

@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from arrowshape import parsing
 from arrowshape.errors import TensorError
-from arrowshape.limits import MAX_ELEMENTS
+from arrowshape.support import parsing
+from arrowshape.support.limits import MAX_ELEMENTS
 
 Size: TypeAlias = int | None
 """`None` when it varies."""

@@ -11,9 +11,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from arrowshape import parsing
 from arrowshape.errors import TensorError, choices, prefixed, shown
-from arrowshape.limits import MAX_METADATA_BYTES
+from arrowshape.support import parsing
+from arrowshape.support.limits import MAX_METADATA_BYTES
 from arrowshape.types import extensions, metadata, names, value_types
 from arrowshape.types.names import as_argument, name_key
 from arrowshape.types.shapes import Shape, Size, checked_shape, shape_text

@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from arrowshape.arrays import DType
 from arrowshape.errors import TensorError, choices, shown
+from arrowshape.support.arrays import DType
 
 ValueTypeLike: TypeAlias = "pa.DataType | pl.DataType | DType | type | str"
 

@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-from arrowshape.verbs.arithmetic import ArithmeticVerbs
+from arrowshape.models.predict import PredictVerbs
 from arrowshape.verbs.base import Result
-from arrowshape.verbs.conform import ConformVerbs
-from arrowshape.verbs.crops import CropVerbs
-from arrowshape.verbs.decode import DecodeVerbs
-from arrowshape.verbs.encode import EncodeVerbs
-from arrowshape.verbs.exports import ExportVerbs
-from arrowshape.verbs.moves import MoveVerbs
-from arrowshape.verbs.nulls import NullVerbs
-from arrowshape.verbs.padding import PaddingVerbs
-from arrowshape.verbs.predict import PredictVerbs
-from arrowshape.verbs.products import ProductVerbs
-from arrowshape.verbs.ranking import RankingVerbs
-from arrowshape.verbs.rearrange import RearrangeVerbs
-from arrowshape.verbs.reductions import ReductionVerbs
-from arrowshape.verbs.resize import ResizeVerbs
-from arrowshape.verbs.scaling import ScalingVerbs
-from arrowshape.verbs.shapes import ShapeVerbs
-from arrowshape.verbs.stacking import StackingVerbs
-from arrowshape.verbs.take import TakeVerbs
-from arrowshape.verbs.values import ValueVerbs
+from arrowshape.verbs.image.decode import DecodeVerbs
+from arrowshape.verbs.image.encode import EncodeVerbs
+from arrowshape.verbs.image.resize import ResizeVerbs
+from arrowshape.verbs.layout.conform import ConformVerbs
+from arrowshape.verbs.layout.crops import CropVerbs
+from arrowshape.verbs.layout.exports import ExportVerbs
+from arrowshape.verbs.layout.moves import MoveVerbs
+from arrowshape.verbs.layout.padding import PaddingVerbs
+from arrowshape.verbs.layout.rearrange import RearrangeVerbs
+from arrowshape.verbs.layout.shapes import ShapeVerbs
+from arrowshape.verbs.layout.stacking import StackingVerbs
+from arrowshape.verbs.layout.take import TakeVerbs
+from arrowshape.verbs.math.arithmetic import ArithmeticVerbs
+from arrowshape.verbs.math.nulls import NullVerbs
+from arrowshape.verbs.math.products import ProductVerbs
+from arrowshape.verbs.math.ranking import RankingVerbs
+from arrowshape.verbs.math.reductions import ReductionVerbs
+from arrowshape.verbs.math.scaling import ScalingVerbs
+from arrowshape.verbs.math.values import ValueVerbs
 
 
 class Verbs(

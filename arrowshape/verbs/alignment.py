@@ -5,12 +5,12 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from arrowshape.arrays import Array
 from arrowshape.errors import RowError, TensorError, shown
+from arrowshape.support.arrays import Array
 from arrowshape.types.names import name_key
 from arrowshape.types.shapes import shape_text
 from arrowshape.types.spec import TensorSpec
-from arrowshape.verbs.moves import axis_name, label_indices
+from arrowshape.verbs.layout.moves import axis_name, label_indices
 
 
 @dataclass(frozen=True)

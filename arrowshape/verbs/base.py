@@ -7,10 +7,10 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 import polars as pl
 
-from arrowshape.arrays import Array
 from arrowshape.columns.chunks import Column
 from arrowshape.engine.steps import COLUMN, Step
 from arrowshape.errors import TensorError
+from arrowshape.support.arrays import Array
 
 Result = TypeVar("Result")
 

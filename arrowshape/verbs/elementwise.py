@@ -9,8 +9,6 @@ from typing import cast
 
 import numpy as np
 
-from arrowshape import parsing
-from arrowshape.arrays import Array, DType
 from arrowshape.columns.storage.base import ColumnType
 from arrowshape.engine.actions import Convert, Revised
 from arrowshape.engine.steps import (
@@ -25,12 +23,20 @@ from arrowshape.engine.steps import (
     with_values,
 )
 from arrowshape.errors import TensorError
-from arrowshape.kernels.nest import Operation
+from arrowshape.kernels.copy.nest import Operation
+from arrowshape.support import parsing
+from arrowshape.support.arrays import Array, DType
 from arrowshape.types.shapes import long_axes
 from arrowshape.types.spec import TensorSpec
 from arrowshape.verbs.alignment import Alignment
+from arrowshape.verbs.math.operators import (
+    UFUNCS,
+    OnEachPair,
+    OnEachValue,
+    operator_of,
+    resolved_types,
+)
 from arrowshape.verbs.operands import Operand
-from arrowshape.verbs.operators import UFUNCS, OnEachPair, OnEachValue, operator_of, resolved_types
 
 _MOST_FUSED_CONSTANTS = 1 << 12
 _WEAK_TYPES: dict[str, type] = {"i": int, "u": int, "f": float}

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from arrowshape import parsing
-from arrowshape.arrays import Array, DType
 from arrowshape.columns.chunks import Column
 from arrowshape.columns.ndarray import to_numpy
 from arrowshape.columns.recognize import column_type
 from arrowshape.errors import TensorError, shown
+from arrowshape.support import parsing
+from arrowshape.support.arrays import Array, DType
 from arrowshape.types import value_types
 from arrowshape.types.shapes import shape_text
 from arrowshape.types.value_types import ARROW_TYPES, NUMPY_TYPES

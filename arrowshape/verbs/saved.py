@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 
-from arrowshape import parsing
 from arrowshape.engine.steps import STEPS, Step
 from arrowshape.errors import TensorError, choices, prefixed, shown
-from arrowshape.limits import MAX_PIPELINE_BYTES, MAX_STEPS
+from arrowshape.support import parsing
+from arrowshape.support.limits import MAX_PIPELINE_BYTES, MAX_STEPS
 from arrowshape.types.spec import as_mapping
 
 VERSION = 1

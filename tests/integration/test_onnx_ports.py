@@ -12,9 +12,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import arrowshape as ash
-from arrowshape import cpus
 from arrowshape.cli import main
 from arrowshape.models.loading import ModelSource
+from arrowshape.support import cpus
 from tests.helpers import images, pixels, ragged, rows_of
 from tests.integration.graphs import BGR, NCHW, negation, parsed
 

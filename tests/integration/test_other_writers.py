@@ -12,7 +12,7 @@ import pyarrow.dataset
 import pytest
 
 import arrowshape as ash
-from arrowshape.files.backfill import Backfill
+from arrowshape.jobs.backfill import Backfill
 from examples.spark_map_in_arrow import local_spark
 from tests.helpers import ROOT, clean_environment
 from tests.integration.local_ray import require_loopback

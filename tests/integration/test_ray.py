@@ -15,9 +15,9 @@ import pytest
 import ray
 
 import arrowshape as ash
-from arrowshape import cpus
 from arrowshape.models.loading import ModelSource
 from arrowshape.ray import _assigned_cpus
+from arrowshape.support import cpus
 from tests.helpers import DATA, as_lists, clean_environment, file_of, fixed_lists, photo, pixels
 from tests.integration.graphs import BGR, NCHW, negation
 

@@ -154,8 +154,8 @@ def test_a_killed_folder_job_leaves_whole_objects_and_resumes(bucket, capsys):
         bucket.write(f"in/{name}.parquet", images())
     code = """
         import os, signal
-        from arrowshape.files.backfill import Backfill
-        first, last = Backfill(*sys.argv[1:], {"t": ash.Pipeline().permute("CHW")}).shards
+        from arrowshape.jobs.backfill import Backfill
+        first, last = Backfill(*sys.argv[1:], {"t": ash.Pipeline().permute("CHW")}).tasks
         first.run()
         last.run(lambda rows: os.kill(os.getpid(), signal.SIGKILL))
     """

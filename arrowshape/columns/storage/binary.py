@@ -9,7 +9,6 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arrowshape.arrays import Array
 from arrowshape.columns import flat
 from arrowshape.columns.batch import Batch, Tensors, fixed
 from arrowshape.columns.rows import Rows
@@ -17,6 +16,7 @@ from arrowshape.columns.storage.base import DECODE_FIRST, ColumnType, Storage
 from arrowshape.columns.storage.lists import check_one_variable_size, read_flat_lists
 from arrowshape.errors import NULL_MISFITS, RowError, TensorError
 from arrowshape.images.formats import looks_encoded
+from arrowshape.support.arrays import Array
 from arrowshape.types import metadata, value_types
 from arrowshape.types.shapes import fixed_count, shape_text
 from arrowshape.types.spec import TensorDtype, TensorSpec, TensorType

@@ -17,7 +17,7 @@ from arrowshape.columns.rows import Rows
 from arrowshape.columns.storage.base import ColumnType, Storage
 from arrowshape.columns.storage.fixed import Flat, without_views
 from arrowshape.errors import NULL_MISFITS, RowError, renumbered, shown
-from arrowshape.limits import MAX_ELEMENTS
+from arrowshape.support.limits import MAX_ELEMENTS
 from arrowshape.types import metadata
 from arrowshape.types.names import name_key
 from arrowshape.types.shapes import Shape, shape_text

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from functools import partial
 
-from arrowshape import parsing
 from arrowshape.dialects.hugging_face import stages, timm
 from arrowshape.dialects.hugging_face.documents import Documents
 from arrowshape.dialects.hugging_face.processors import settings_of
 from arrowshape.errors import TensorError, prefixed, printable, shown
 from arrowshape.pipeline import Pipeline, amending
-from arrowshape.verbs.decode import WHITE, with_background
+from arrowshape.support import parsing
+from arrowshape.verbs.image.decode import WHITE, with_background
 
 
 def huggingface(source: str | os.PathLike[str], *, decode: bool = False) -> Pipeline:

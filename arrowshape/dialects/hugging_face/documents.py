@@ -7,8 +7,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from arrowshape import parsing
 from arrowshape.errors import TensorError, import_extra, shown
+from arrowshape.support import parsing
 
 _MOST_BYTES = 1 << 24
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")

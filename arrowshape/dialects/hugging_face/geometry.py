@@ -9,15 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from arrowshape import parsing
-from arrowshape.arrays import Array
 from arrowshape.engine.actions import Action
 from arrowshape.engine.steps import Lowered, Step, argument, dtype_of, one_of, with_sizes
 from arrowshape.errors import RowError, TensorError, shown
-from arrowshape.kernels.weights import FILTERS
+from arrowshape.kernels.resample.weights import FILTERS
+from arrowshape.support import parsing
+from arrowshape.support.arrays import Array
 from arrowshape.types.spec import TensorSpec
-from arrowshape.verbs.padding import Padding
-from arrowshape.verbs.resize import (
+from arrowshape.verbs.image.resize import (
     DetrResize,
     Extents,
     Resize,
@@ -25,6 +24,7 @@ from arrowshape.verbs.resize import (
     resamplings,
     too_large,
 )
+from arrowshape.verbs.layout.padding import Padding
 
 Sides = tuple[float, ...]
 _YOLOS_PATCH = 16

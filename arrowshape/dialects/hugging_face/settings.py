@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from arrowshape import parsing
 from arrowshape.errors import TensorError, printable, shown
 from arrowshape.pipeline import Pipeline
+from arrowshape.support import parsing
 
 FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box"}
 """By Pillow's numbers."""

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from arrowshape import parsing
 from arrowshape.dialects.hugging_face.geometry import PadByRule, ResizeByRule
 from arrowshape.dialects.hugging_face.processors import ProcessorSettings
 from arrowshape.dialects.hugging_face.settings import FILTERS, Settings, normalized
 from arrowshape.errors import RowError
 from arrowshape.pipeline import Pipeline, pipeline_of
+from arrowshape.support import parsing
 from arrowshape.types.spec import TensorSpec
-from arrowshape.verbs.resize import DetrResize
+from arrowshape.verbs.image.resize import DetrResize
 
 _FORMS = {
     ("shortest_edge",): "shortest",

@@ -6,7 +6,6 @@ import math
 import re
 from typing import Any
 
-from arrowshape import parsing
 from arrowshape.dialects.hugging_face.settings import (
     FILTERS,
     IMAGENET_MEAN,
@@ -16,6 +15,7 @@ from arrowshape.dialects.hugging_face.settings import (
 )
 from arrowshape.errors import TensorError, choices, shown
 from arrowshape.pipeline import Pipeline
+from arrowshape.support import parsing
 
 _DEFAULTS = {
     "input_size": [3, 224, 224],

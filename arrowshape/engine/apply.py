@@ -1,0 +1,111 @@
+"""Run steps on a column of any kind, and give one of the same kind."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from arrowshape.columns.batch import Fields, side_by_side
+from arrowshape.columns.chunks import Column, Made, read_chunks, written_like
+from arrowshape.columns.ndarray import ONE_ROW_HINT, read_array, written_as_numpy
+from arrowshape.columns.recognize import column_type
+from arrowshape.columns.storage.binary import Bytes
+from arrowshape.columns.storage.plain import leaves, struct
+from arrowshape.engine import expression
+from arrowshape.engine.eager import map_column, side_type
+from arrowshape.engine.plans import Chain, Plan, forget_functions, plan
+from arrowshape.errors import OutputChanged, TensorError
+from arrowshape.support import parsing
+from arrowshape.support.arrays import Array
+from arrowshape.types.value_types import ARROW_TYPES
+
+
+def apply_steps(steps: Chain, column: Any, sides: Sequence[Any] = ()) -> Any:
+    """`sides` are the steps' second columns, of the same kind as `column`."""
+    if type(column) is np.ndarray and column.dtype in ARROW_TYPES and column.flags.aligned:
+        planned = _array_plan(steps, column)
+        if 0 < len(column) <= planned.served_rows:
+            try:
+                return planned.serve(column)
+            except OutputChanged:
+                pass  # The longer way finds out why.
+    return replanning(steps, partial(_applied, steps, column, sides))
+
+
+def replanning(steps: Chain, work: Callable[[], Made]) -> Made:
+    """Do the work again, with a new plan, if a function's outputs have changed since the last."""
+    try:
+        return work()
+    except OutputChanged:
+        if not forget_functions(steps):
+            raise
+    return work()
+
+
+def _applied(steps: Chain, column: Any, sides: Sequence[Any] = ()) -> Any:
+    if isinstance(column, np.ndarray):
+        return _map_array(column, _array_plan(steps, column))
+    if isinstance(column, dict):
+        return _on_fields(steps, column)
+    if isinstance(column, pl.Expr):
+        return expression.extended(column, steps, sides)
+    if isinstance(column, Column):
+        types = tuple(side_type(side) for side in sides)
+        return map_column(column, plan(steps, column_type(column), types), sides)
+    raise TensorError(
+        "Wanted one column: an expression, a Series, a pyarrow array or a NumPy array, not a "
+        f"{type(column).__name__}. Select the column, or for a pyarrow table use "
+        "pipeline.transform(table, column)."
+    )
+
+
+def _on_fields(steps: Chain, columns: dict[str, Any]) -> Any:
+    """Run steps on several columns, as the fields of one struct."""
+    names, given = [parsing.name(name, "each key") for name in columns], list(columns.values())
+    if given and all(isinstance(each, pl.Expr) for each in given):
+        return apply_steps(steps, pl.struct(**columns))
+    if not given or not all(isinstance(each, Column | np.ndarray) for each in given):
+        raise TensorError("A dict of columns holds expressions, or else Series and arrays.")
+    if len(lengths := {len(each) for each in given}) > 1:
+        raise TensorError(f"The columns must be of one length, but have {sorted(lengths)} rows.")
+    planned = plan(steps, struct(dict(zip(names, map(column_type, given), strict=True))))
+    fields = leaves(planned.source)
+    if all(isinstance(each, np.ndarray) for each in given):
+        (batch,) = planned.run([Fields(list(map(read_array, given, fields)))])
+        return written_as_numpy(batch, planned.output)
+    parts = [
+        [read_array(each, field)] if isinstance(each, np.ndarray) else read_chunks(each, field)
+        for each, field in zip(given, fields, strict=True)
+    ]
+    like = next(each for each in given if not isinstance(each, np.ndarray))
+    batches = planned.run(side_by_side(parts))
+    is_whole = not isinstance(like, pa.Array) or len(batches) == 1
+    return written_like(like if is_whole else pa.chunked_array([like]), batches, planned.output)
+
+
+def _array_plan(steps: Chain, array: Array) -> Plan:
+    try:
+        return plan(steps, column_type(array))
+    except TensorError as error:
+        refusal = error
+    try:
+        plan(steps, column_type(array[None]))
+    except TensorError:
+        raise refusal from refusal.__cause__
+    raise TensorError(f"{refusal} {ONE_ROW_HINT}") from refusal.__cause__
+
+
+def _map_array(array: Array, planned: Plan) -> Any:
+    output = planned.output
+    if planned.moves_nothing and type(output.storage) is not Bytes and not output.is_variable:
+        return array.reshape(len(array), *(output.stored.shape if output.stored else ()))
+    (batch,) = planned.run([read_array(array, planned.source)])
+    result = written_as_numpy(batch, output)
+    # Arrow has no strings of a fixed width.
+    moved_strings = array.dtype.kind in "US" and planned.only_copies and result.dtype == object
+    return result.astype(array.dtype) if moved_strings else result

@@ -1,1 +1,0 @@
-"""Reading, rewriting and describing files of tensors, in bounded memory."""

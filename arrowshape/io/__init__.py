@@ -1,0 +1,1 @@
+"""Where files and tables are, and how they are read and written in bounded memory."""

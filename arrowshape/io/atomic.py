@@ -1,0 +1,224 @@
+"""Files that appear whole or not at all, and that no reader of their folder sees half written."""
+
+from __future__ import annotations
+
+import errno
+import hashlib
+import os
+import re
+import shutil
+import stat
+import sys
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from arrowshape.errors import TensorError
+from arrowshape.io import file_systems
+from arrowshape.io.access import Access
+from arrowshape.io.locations import Location
+
+_TEMPORARY = re.compile(r"\.arrowshape-((?:[0-9a-f]{16}-){1,2})[0-9a-f]{32}\.tmp")
+
+
+@dataclass(frozen=True)
+class Staging:
+    """Unfinished files go beside a target folder, since Polars refuses one that holds any."""
+
+    root: Location
+
+    @classmethod
+    def beside(cls, root: Location) -> Staging:
+        return cls(Location(str(Path(root.path).resolve())) if root.is_local else root)
+
+    def name_for(self, target: Location) -> Location:
+        return self.root.parent / _temporary_name(self.root.name, target.name)
+
+    def is_usable(self) -> bool:
+        """A root may be a mount or a bucket, or all that the job is allowed to write to."""
+        folder = self.root.parent
+        if not self.root.is_local and not folder.path.strip("/"):
+            return False
+        try:
+            if folder.is_local:
+                Path(folder.path).mkdir(parents=True, exist_ok=True)
+                return os.access(folder.path, os.W_OK) and not os.path.ismount(self.root.path)
+            probe = self.name_for(self.root)
+            with _uploading(probe):
+                pass
+            probe.remove()
+        except OSError:
+            return False
+        return True
+
+    def sweep(self, targets: Iterable[Location] | None) -> None:
+        """Remove what killed runs left of these targets, or of any."""
+        own = _key(self.root.name)
+        keys = (
+            None if targets is None else {own + _key(each.name) for each in (self.root, *targets)}
+        )
+        with suppress(OSError, TensorError):  # What cannot be listed was not written to.
+            for name in self.root.parent.walk(recursive=False):
+                key = found[1] if (found := _TEMPORARY.fullmatch(name)) else ""
+                if key.startswith(own) and key != own and (keys is None or key in keys):
+                    _discard(self.root.parent / name)
+
+
+@contextmanager
+def atomically(
+    target: Location, *, overwrite: bool, access: Access, staging: Staging | None = None
+) -> Iterator[IO[bytes]]:
+    """Write under a hidden name, or on Linux under none, and rename once all is written."""
+    inside = target.parent / _temporary_name(target.name)
+    temporary = staging.name_for(target) if staging else inside
+
+    def check() -> None:
+        if not overwrite and target.exists():
+            raise TensorError(
+                f"{target} appeared while this job ran. Pass overwrite to replace it."
+            )
+
+    try:
+        if target.is_local:
+            with _writing(Path(temporary.path), Path(target.path), access) as (file, is_named):
+                yield file
+                check()
+                is_in_place = _finish(file, is_named, Path(temporary.path), Path(target.path))
+            if not is_in_place:
+                _rename(Path(temporary.path), Path(inside.path), target)
+        else:
+            with _uploading(temporary) as file:
+                yield file
+            check()
+            file_systems.make_folder(target.filesystem, target.parent.path)
+            file_systems.move(target.filesystem, temporary.path, target.path)
+    except BaseException:
+        _discard(temporary)
+        _discard(inside)
+        raise
+
+
+def is_leftover(name: str) -> bool:
+    return _TEMPORARY.fullmatch(name.rpartition("/")[2]) is not None
+
+
+def remove_leftovers(targets: Iterable[Location]) -> None:
+    """Remove what killed runs left next to these targets, listing each folder once."""
+    folders: dict[Location, set[str]] = defaultdict(set)
+    for target in targets:
+        folders[target.parent].add(_key(target.name))
+    for folder, keys in folders.items():
+        for name in folder.walk(recursive=False) if folder.is_dir() else ():
+            if (found := _TEMPORARY.fullmatch(name)) and found[1] in keys:
+                _discard(folder / name)
+
+
+def check_writable(target: Location) -> None:
+    if not target.is_local:
+        return
+    nearest = next((each for each in target.above if each.exists()), None)
+    if nearest is None:
+        raise TensorError(
+            f"{target} cannot be written, since there is no such drive or share. Check the path."
+        )
+    if not nearest.is_dir() or not os.access(nearest.path, os.W_OK | os.X_OK):
+        raise TensorError(
+            f"{target} cannot be written, since {nearest} is not a writable folder. "
+            "Write elsewhere."
+        )
+
+
+@contextmanager
+def changing(target: Location) -> Iterator[None]:
+    try:
+        yield
+    except PermissionError as error:
+        if sys.platform != "win32":
+            raise
+        raise TensorError(
+            f"{target} is open in another program, or is read-only, so Windows will not let it be "
+            "replaced or removed. Close it, and run the job again."
+        ) from error
+
+
+def _key(name: str) -> str:
+    return f"{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}-"
+
+
+def _temporary_name(*names: str) -> str:
+    return f".arrowshape-{''.join(map(_key, names))}{uuid.uuid4().hex}.tmp"
+
+
+@contextmanager
+def _writing(temporary: Path, target: Path, access: Access) -> Iterator[tuple[IO[bytes], bool]]:
+    """Give a new file, and whether it has a name yet. One that has none leaves nothing behind."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # Whoever opens a file while it is open to them can go on reading it.
+    mode = 0o666 & access.mode & (target.stat().st_mode if target.is_file() else 0o666)
+    try:
+        place: int | Path = os.open(target.parent, vars(os)["O_TMPFILE"] | os.O_RDWR, mode)
+    except (KeyError, OSError):
+        place = temporary
+    opener = partial(os.open, mode=mode | stat.S_IWUSR)
+    with open(place, "xb" if place is temporary else "r+b", opener=opener) as file:
+        if target.is_file():  # Before any data is in it, so that a private file stays so.
+            earlier = target.stat()
+            with suppress(PermissionError, AttributeError):  # Only root may give a file away.
+                os.chown(place, earlier.st_uid, earlier.st_gid)
+            os.chmod(place, stat.S_IMODE(earlier.st_mode) & access.mode)  # noqa: PTH101
+        access.restrict(place)
+        yield file, place is temporary
+
+
+def _finish(file: IO[bytes], is_named: bool, temporary: Path, target: Path) -> bool:
+    """Sync the file, and give it a name if it has none. Tell whether that is the target's."""
+    file.flush()
+    os.fsync(file.fileno())
+    if is_named:
+        return False
+    for name in (target, temporary):
+        with suppress(OSError):
+            # Any descriptor makes Python call linkat, which alone follows this link.
+            os.link(f"/proc/self/fd/{file.fileno()}", name, src_dir_fd=file.fileno())
+            return name is target
+    file.seek(0)  # There is no /proc, or the name is on another mount.
+    mode = stat.S_IMODE(os.fstat(file.fileno()).st_mode)
+    with open(temporary, "xb", opener=partial(os.open, mode=mode)) as copy:
+        temporary.chmod(mode)
+        shutil.copyfileobj(file, copy)
+        copy.flush()
+        os.fsync(copy.fileno())
+    return False
+
+
+def _rename(temporary: Path, inside: Path, target: Location) -> None:
+    with changing(target):
+        try:
+            temporary.replace(target.path)
+        except FileNotFoundError as error:
+            raise TensorError(
+                f"Another job removed the unfinished {target}. Run one job at a time on a target."
+            ) from error
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            shutil.move(temporary, inside)
+            inside.replace(target.path)
+
+
+@contextmanager
+def _uploading(temporary: Location) -> Iterator[IO[bytes]]:
+    # pyarrow cannot abandon an upload: closing one after an error would publish a part of it.
+    file_systems.make_folder(temporary.filesystem, temporary.parent.path)
+    with temporary.filesystem.open_output_stream(temporary.path, compression=None) as file:
+        yield file
+
+
+def _discard(file: Location) -> None:
+    with suppress(OSError):  # It was never made, or the next run will find it.
+        file.remove()

@@ -1,0 +1,81 @@
+"""Which of a file's columns are read, what is done to them, and which are written."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from arrowshape.engine.routes import Shared
+from arrowshape.engine.tables import TableJob, column_at, field_path
+from arrowshape.errors import TensorError, choices, shown
+from arrowshape.io.compaction import recast
+from arrowshape.pipeline import Pipeline, steps_of
+
+
+class ColumnWork:
+    def __init__(
+        self,
+        stored: pa.Schema,
+        pipelines: Mapping[str, Pipeline],
+        into: Mapping[str, str],
+        carried: Collection[str] | None,
+        stand_ins: Sequence[pa.Field],
+    ) -> None:
+        """`stand_ins` give a type to the columns that hold only nulls."""
+        if unknown := sorted(set(carried or ()) - {*stored.names, *into.values()}):
+            raise TensorError(
+                f"columns names {shown(unknown[0])}, which it lacks. "
+                f"{choices(unknown[0], stored.names)}"
+            )
+        made = set(into.values()) - set(stored.names)
+        tops = {key: field_path(list(stored), key)[0] for key in pipelines if key not in made}
+        kept = {at for at, name in enumerate(stored.names) if carried is None or name in carried}
+        kept |= {at for key, at in tops.items() if key not in into}
+        read = sorted({*kept, *tops.values()})
+        self.names_read = None if len(read) == len(stored) else [stored[at].name for at in read]
+        typed = {each.name: each for each in stand_ins}
+        fields = [typed.get(stored[at].name, stored[at]) for at in read]
+        self._read = schema = pa.schema(fields, stored.metadata)
+        self._has_stand_ins = bool(stand_ins)
+        self.jobs: list[TableJob] = []
+        for column, pipeline in pipelines.items():
+            if (name := into.get(column)) in schema.names:
+                raise TensorError(
+                    f"There is a column {shown(name)} already. Give into another name."
+                )
+            self.jobs.append(TableJob(schema, column, name, steps_of(pipeline)))
+            schema = self.jobs[-1].schema
+        self._left = [at for at in range(len(schema)) if at >= len(read) or read[at] in kept]
+        self.schema = pa.schema([schema[at] for at in self._left], schema.metadata)
+        self.places = {read[at]: place for place, at in enumerate(self._left) if at < len(read)}
+        """The place in the output of each stored column that is written."""
+        self.written = [(self._left.index(job.target[0]), *job.target[1:]) for job in self.jobs]
+        """The places in the output of the results."""
+
+    def as_planned(self, batch: pa.RecordBatch) -> pa.Table:
+        if self.names_read and batch.schema.names != self.names_read:
+            batch = batch.select(self.names_read)
+        if self._has_stand_ins:
+            batch = pa.record_batch(list(map(_typed, batch.columns, self._read.types)), self._read)
+        return pa.Table.from_batches([batch])
+
+    def transformed(self, table: pa.Table, shared: Shared) -> tuple[pa.Table, int]:
+        """Also count the rows that a pipeline made null."""
+        nulled = np.zeros(len(table), bool)
+        for job in self.jobs:
+            before, table = column_at(table, job.sources[0]), job(table, shared)
+            if (after := column_at(table, job.target)).null_count > before.null_count:
+                nulled |= after.is_null().to_numpy() & before.is_valid().to_numpy()
+        return table if len(self._left) == table.num_columns else table.select(self._left), int(
+            nulled.sum()
+        )
+
+
+def _typed(column: pa.Array, kind: pa.DataType) -> pa.Array:
+    if column.type == kind:
+        return column
+    if column.null_count == len(column):
+        return pa.nulls(len(column), kind)
+    return recast(pa.array(column.to_pylist(), getattr(kind, "storage_type", kind)), kind)

@@ -1,0 +1,102 @@
+"""Files that are each one row of a table: pictures, loose or in archives, or NumPy arrays."""
+
+from __future__ import annotations
+
+import glob
+import os
+import posixpath
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from arrowshape.errors import TensorError, shown
+from arrowshape.images import formats
+from arrowshape.io.archives import is_archive
+from arrowshape.io.locations import Location, is_hidden
+from arrowshape.support import parsing
+
+
+@dataclass(frozen=True)
+class FileRows(Location):
+    """Stands where a file of rows would. Its own path is the folder or pattern that was given."""
+
+    files: Sequence[Location] = field(default=(), compare=False, repr=False)
+    beside: tuple[str, ...] = ()
+    """The suffixes of the files that go with each picture."""
+    are_arrays: bool = False
+
+    def is_file(self) -> bool:
+        return False
+
+    def exists(self) -> bool:
+        return True
+
+    def name_of(self, file: Location) -> str:
+        """Give a file's path within the folder, or as it was given if there is none."""
+        inner, outer = (each.path.replace(os.sep, "/") for each in (file, self))
+        return inner.removeprefix(f"{outer.rstrip('/')}/")
+
+    def companions(self, file: Location) -> list[Location]:
+        stem = posixpath.splitext(file.path)[0]
+        return [Location(f"{stem}.{each}", file.filesystem, file.scheme) for each in self.beside]
+
+    def everything_read(self) -> list[Location]:
+        loose = [each for each in self.files if self.beside and not is_archive(each.path)]
+        others = [each for file in loose for each in self.companions(file) if each.is_file()]
+        return [*self.files, *others]
+
+
+def is_picture_source(name: str) -> bool:
+    return formats.is_picture_name(name) or is_archive(name)
+
+
+def is_pattern(location: Location) -> bool:
+    return bool(re.search(r"[*?[]", location.path)) and not location.exists()
+
+
+def pictures_at(sources: Sequence[Location], beside: object = ()) -> FileRows:
+    """Each source is a folder, a glob, an archive or a picture."""
+    files = [file for source in sources for file in _pictures_in(source)]
+    first = sources[0] if len(sources) == 1 else Location(".")
+    rows = list(dict.fromkeys(files))  # Two patterns may match one file.
+    return FileRows(first.path, first.filesystem, first.scheme, rows, _suffixes(beside))
+
+
+def _pictures_in(source: Location) -> list[Location]:
+    if source.is_file():
+        return [source]
+    if source.is_dir():
+        names = source.walk(refuses_dangling_links=True)
+        files = [source / name for name in names if is_picture_source(name) and not is_hidden(name)]
+    else:
+        found = glob.glob(source.path, recursive=True) if source.is_local else []  # noqa: PTH207
+        found = sorted(set(found), key=lambda each: each.replace(os.sep, "/"))
+        files = [
+            Location(each) for each in found if is_picture_source(each) and not Path(each).is_dir()
+        ]
+    if not files:
+        raise TensorError(
+            f"There is no image file at {source}. Give a folder that holds some, "
+            "or a glob such as 'shards/*.tar'."
+        )
+    return files
+
+
+def _suffixes(given: object) -> tuple[str, ...]:
+    listed = [given] if isinstance(given, str) else given
+    if isinstance(listed, list | tuple) and not listed:
+        return ()
+    names = (
+        parsing.name(each, "each suffix in beside") for each in parsing.items(listed, "beside")
+    )
+    suffixes = tuple(dict.fromkeys(name.removeprefix(".") for name in names))
+    if wrong := [
+        each
+        for each in suffixes
+        if each in ("path", "image") or not re.fullmatch(r"[^/\\\0]+", each)
+    ]:
+        raise TensorError(
+            f"beside takes suffixes such as 'txt', and {shown(wrong[0])} cannot be one."
+        )
+    return suffixes

@@ -1,0 +1,157 @@
+"""Parquet files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from arrowshape.columns import flat
+from arrowshape.errors import TensorError, shown
+from arrowshape.io.readers.base import Budget, Source
+from arrowshape.support.arrays import Array
+
+_WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 12}
+
+
+class Parquet(Source):
+    format = "parquet"
+
+    def __init__(self, file: pa.NativeFile) -> None:
+        self._source = file
+        self._file = self._open()
+        self.metadata = self._file.metadata
+        self.schema = self._file.schema_arrow
+        self.leaves = [self.metadata.schema.column(at) for at in range(self.metadata.num_columns)]
+        self._widths = [
+            1
+            if "bitWidth=8" in str(leaf.logical_type)
+            else _WIDTHS.get(leaf.physical_type, leaf.length or 8)
+            for leaf in self.leaves
+        ]
+
+    def _open(self, **options: Any) -> pq.ParquetFile:
+        return pq.ParquetFile(
+            self._source,
+            pre_buffer=False,
+            buffer_size=1 << 20,
+            page_checksum_verification=True,
+            **options,
+        )
+
+    def rows(self) -> int:
+        return int(self.metadata.num_rows)
+
+    def row_bytes(self) -> int:
+        groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
+        return max((each.total_byte_size // max(1, each.num_rows) for each in groups), default=0)
+
+    @cached_property
+    def sorting(self) -> tuple[pq.SortingColumn, ...]:
+        """The order that every row group claims to be in."""
+        groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
+        first, *others = [group.sorting_columns for group in groups] or [()]
+        return tuple(first) if all(each == first for each in others) else ()
+
+    def batches(self, budget: Budget, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
+        for index in range(self.metadata.num_row_groups):
+            yield from self._group(index, budget, columns)
+
+    def runs(self, budget: Budget, columns: list[str] | None) -> Iterable[Iterator[pa.RecordBatch]]:
+        if not self.sorting:
+            return super().runs(budget, columns)
+        return (
+            self._group(index, budget, columns) for index in range(self.metadata.num_row_groups)
+        )
+
+    def notes(self) -> Mapping[bytes, bytes]:
+        elsewhere = {b"ARROW:schema", *(self.schema.metadata or ())}
+        footer = self.metadata.metadata or {}
+        return {key: value for key, value in footer.items() if key not in elsewhere}
+
+    def prepare(self, keys: Sequence[str] | None) -> None:
+        """Choose a unit for INT96 timestamps. Nanoseconds wrap outside 1677 to 2262."""
+        paths = [leaf.path for leaf in self.leaves if leaf.physical_type == "INT96"]
+        paths = [each for each in paths if _is_among(each, keys)]
+        if not paths:
+            return
+        coarse, wraps, is_fine = self._open(coerce_int96_timestamp_unit="us"), [], []
+        for path in paths:
+            readers = (each.iter_batches(columns=[path]) for each in (self._file, coarse))
+            for batches in zip(*readers, strict=True):
+                nanos, micros = (_timestamps(batch.column(0)) for batch in batches)
+                if (np.abs(micros) >= np.iinfo(np.int64).max // 1000).any():
+                    wraps.append(path)
+                if (nanos != micros * 1000).any():
+                    is_fine.append(path)
+        if wraps and is_fine:
+            raise TensorError(
+                f"The column {shown(wraps[0])} has timestamps outside 1677 to 2262, and "
+                f"{shown(is_fine[0])} has nanoseconds, so no one unit keeps both. Round them to "
+                "microseconds first."
+            )
+        if wraps:
+            self._file, self.schema = coarse, coarse.schema_arrow
+
+    def _group(
+        self, index: int, budget: Budget, columns: list[str] | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        # One reader for each row group: a reader over many keeps what it has read.
+        group = self.metadata.row_group(index)
+        size = sum(
+            max(chunk.num_values * width, chunk.total_uncompressed_size)
+            for chunk, width in zip(
+                map(group.column, range(group.num_columns)), self._widths, strict=True
+            )
+            if _is_among(chunk.path_in_schema, columns)
+        )
+        step = budget.rows(size, group.num_rows)
+        schema = pa.schema(
+            [each for each in self.schema if columns is None or each.name in columns],
+            self.schema.metadata,
+        )
+        names = schema.names
+        # The reader would copy a column's whole dictionary into every batch.
+        whole = [field.name for field in schema if pa.types.is_dictionary(field.type)]
+        can_part = len(whole) < len(names) == len(set(names)) and not any(
+            "." in name for name in names
+        )
+        if step >= group.num_rows or not (whole and can_part):
+            yield from self._read(index, step, columns)
+            return
+        coded, done = self._file.read_row_group(index, whole, use_threads=False), 0
+        rest = [name for name in names if name not in whole]
+        for batch in self._read(index, step, rest):
+            arrays = [
+                coded[name].slice(done, len(batch)) if name in whole else batch[name]
+                for name in names
+            ]
+            yield from pa.Table.from_arrays(arrays, schema=schema).to_batches()
+            done += len(batch)
+
+    def _read(self, index: int, step: int, columns: list[str] | None) -> Iterator[pa.RecordBatch]:
+        left = self.metadata.row_group(index).num_rows
+        reader = self._file.iter_batches(step, [index], columns, use_threads=False)
+        for batch in reader:
+            if not (left := left - len(batch)):
+                reader.close()  # For one huge row of lists, it holds ten times the row.
+            yield batch
+
+
+def _is_among(path: str, keys: Sequence[str] | None) -> bool:
+    """Tell whether a leaf may belong to the same top-level column as one of the keys."""
+    return keys is None or any(path.partition(".")[0] == key.partition(".")[0] for key in keys)
+
+
+def _timestamps(array: pa.Array) -> Array:
+    """Give the counts in a column's one leaf, however it is nested."""
+    while array.type.num_fields:
+        if pa.types.is_struct(array.type):
+            array = array.flatten()[0]
+        else:
+            array = array.values if pa.types.is_map(array.type) else array.flatten()
+    return flat.numbers(array.drop_null().view(pa.int64()))

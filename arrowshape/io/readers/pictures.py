@@ -1,0 +1,123 @@
+"""Pictures as rows of a path, the file's bytes, and those of any files beside it."""
+
+from __future__ import annotations
+
+import itertools
+import posixpath
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+import pyarrow as pa
+
+from arrowshape.errors import TensorError, prefixed
+from arrowshape.images import formats
+from arrowshape.io.archives import Member, is_archive, members_of, unpacking
+from arrowshape.io.file_rows import FileRows
+from arrowshape.io.locations import Location, is_hidden
+from arrowshape.io.readers.base import Budget, Source
+
+_MOST_FILES = 1 << 12
+Contents: TypeAlias = Sequence[bytes | None]
+
+
+class Listing(NamedTuple):
+    """The pictures of one archive, or a run of loose ones."""
+
+    paths: list[str]
+    read: Callable[[int], Contents]
+
+
+class Pictures(Source):
+    format = "images"
+
+    def __init__(self, location: FileRows, origin: Path | None = None) -> None:
+        """Relative paths start from `origin`, since a query may run in another working folder."""
+        self._location, self._origin = location, origin if origin != Path.cwd() else None
+        binary = dict.fromkeys(("image", *location.beside), pa.large_binary())
+        self.schema = pa.schema({"path": pa.large_string(), **binary})
+        self._paths_read: list[str] = []
+
+    def rows(self) -> int:
+        return sum(len(listing.paths) for listing in self.listings())
+
+    def batches(self, budget: Budget, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
+        for listing in self.listings():
+            self._paths_read += listing.paths
+            for batch in self.batches_of(listing, range(len(listing.paths)), budget):
+                yield batch if columns is None else batch.select(columns)
+
+    def label(self, row: int) -> str:
+        return repr(self._paths_read[row])
+
+    def listings(self) -> Iterator[Listing]:
+        """Each can be read until the next is asked for."""
+        for are_archives, run in itertools.groupby(
+            self._location.files, lambda each: is_archive(each.path)
+        ):
+            files = list(run)
+            if not are_archives:
+                yield Listing([*map(path_text, files)], partial(self._read_loose, files))
+            for archive in files if are_archives else ():
+                with members_of(self._found(archive)) as members:
+                    yield self._listing(archive, members)
+
+    def batches_of(
+        self, listing: Listing, places: Iterable[int], budget: Budget
+    ) -> Iterator[pa.RecordBatch]:
+        most, waiting = min(budget.rows(0, 1), _MOST_FILES), iter(places)
+        while True:
+            taken, size = [], 0
+            for at in islice(waiting, most):
+                taken.append((listing.paths[at], *(contents := listing.read(at))))
+                if (size := size + sum(len(each or b"") for each in contents)) >= budget.nbytes:
+                    break
+            if not taken:
+                return
+            yield pa.record_batch([*map(list, zip(*taken, strict=True))], schema=self.schema)
+
+    def _found(self, file: Location) -> Location:
+        return Location(str(self._origin / file.path)) if self._origin and file.is_local else file
+
+    def _read_loose(self, files: Sequence[Location], at: int) -> Contents:
+        file = self._found(files[at])
+        others = self._location.companions(file) if self._location.beside else ()
+        return read_file(file), *(read_file(each) if each.exists() else None for each in others)
+
+    def _listing(self, archive: Location, members: Sequence[Member]) -> Listing:
+        by_name = {each.name: each for each in members}
+        pictures = [
+            each
+            for each in members
+            if formats.is_picture_name(each.name) and not is_hidden(each.name)
+        ]
+
+        def read(at: int) -> Contents:
+            stem = posixpath.splitext(pictures[at].name)[0]
+            row = [pictures[at], *(by_name.get(f"{stem}.{each}") for each in self._location.beside)]
+            with prefixed(str(archive)), unpacking():
+                in_order = sorted(filter(None, row), key=lambda each: each.place)
+                contents = {each.name: each.read() for each in in_order}
+            return [each and contents[each.name] for each in row]
+
+        return Listing([f"{path_text(archive)}/{_as_text(each.name)}" for each in pictures], read)
+
+
+def path_text(file: Location) -> str:
+    return _as_text(file.scheme + file.path)
+
+
+def _as_text(name: str) -> str:
+    """A name that is not UTF-8 cannot be an Arrow string as it is."""
+    return name.encode(errors="backslashreplace").decode()
+
+
+def read_file(file: Location) -> bytes:
+    try:
+        return file.read()
+    except OSError as error:
+        raise TensorError(
+            f"{file} cannot be read ({error}). Mend it, or filter its path out."
+        ) from error

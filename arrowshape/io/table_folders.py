@@ -1,0 +1,88 @@
+"""A Delta, Iceberg, Lance or Hudi table's folder also holds rows that the table has deleted."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from itertools import takewhile
+from typing import NamedTuple
+
+from arrowshape.errors import TensorError
+from arrowshape.io.locations import Location
+
+
+class _Format(NamedTuple):
+    folder: str
+    """Where the table keeps its log."""
+    file: str
+    """A pattern for a file in that folder."""
+    reader: str
+
+
+_FORMATS = {
+    "Delta": _Format(
+        "_delta_log", r".*", "pa.RecordBatchReader.from_stream(DeltaTable(path).scan())"
+    ),
+    "Iceberg": _Format(
+        "metadata", r".*\.metadata\.json(\.gz)?", "table.scan().to_arrow_batch_reader()"
+    ),
+    "Lance": _Format("_versions", r".*\.manifest", "lance.dataset(path).scanner().to_reader()"),
+    "Hudi": _Format(".hoodie", r"hoodie\.properties", "its own reader"),
+    "Spark streaming": _Format("_spark_metadata", r"\d+(\.compact)?", "Spark"),
+}
+_LOGS = {
+    name: re.compile(rf"(.*/)?{re.escape(each.folder)}/{each.file}", re.DOTALL)
+    for name, each in _FORMATS.items()
+}
+
+
+def refuse_as_source(folder: Location, names: Collection[str]) -> None:
+    """`names` are the files in the folder, which may hold a table or be a part of one."""
+    if found := _holding(folder) or _among(folder, names):
+        name, table = found
+        raise TensorError(
+            f"{table} is a table in the {name} format, whose files may hold deleted rows, so it "
+            f"cannot be read as a folder. Read it with {_FORMATS[name].reader}, and give that to "
+            "pipeline.transform(rows, column)."
+        )
+
+
+def refuse_as_target(folder: Location) -> None:
+    if found := _holding(folder):
+        name, table = found
+        raise TensorError(
+            f"{table} is a table in the {name} format, whose log would not know of files written "
+            "into it. Write elsewhere, or give the result of pipeline.transform to its own writer."
+        )
+
+
+def _among(folder: Location, names: Collection[str]) -> tuple[str, Location] | None:
+    for path in names:
+        for name, log in _LOGS.items():
+            if found := log.fullmatch(path):
+                return name, folder / (found[1] or "").rstrip("/")
+    # The listing of a disk leaves hidden folders out.
+    for each in (
+        {folder / at for at in set(map(posixpath.dirname, names)) if at} if folder.is_local else ()
+    ):
+        for table in takewhile(folder.__ne__, (each, *each.above)):
+            if (table / ".hoodie/hoodie.properties").is_file():
+                return "Hudi", table
+    return None
+
+
+def _holding(folder: Location) -> tuple[str, Location] | None:
+    """Look at the folder itself, and above it for as long as it is named like a table's part."""
+    folder = folder.absolute()
+    for table in (folder, *folder.above):
+        for name, format in _FORMATS.items():
+            with suppress(OSError, TensorError):  # The job may not look above its own folders.
+                if (log := table / format.folder).is_dir() and any(
+                    re.fullmatch(format.file, each) for each in log.walk(recursive=False)
+                ):
+                    return name, table
+        if "=" not in table.name and table.name not in ("data", "_change_data"):
+            break
+    return None

@@ -1,0 +1,1 @@
+"""Jobs that keep outputs up to date: what to do, whether it is safe, and receipts."""

@@ -1,0 +1,237 @@
+"""Rewrite one file: read, transform and write, in bounded batches."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import IO, NamedTuple
+
+import pyarrow as pa
+
+from arrowshape.engine.runs import Place, Run
+from arrowshape.engine.stages import row_bytes_of
+from arrowshape.errors import RowError, TensorError, renumbered
+from arrowshape.io.access import Access, access_for
+from arrowshape.io.atomic import Staging, atomically
+from arrowshape.io.column_work import ColumnWork
+from arrowshape.io.compaction import detached, own_bytes
+from arrowshape.io.file_rows import FileRows
+from arrowshape.io.locations import Location
+from arrowshape.io.readers import open_source
+from arrowshape.io.readers.base import SUFFIXES, Budget, Format, Source, reading
+from arrowshape.io.readers.ipc import Ipc
+from arrowshape.io.readers.pictures import path_text
+from arrowshape.io.streams import joined_tables, overlapped, read_ahead
+from arrowshape.io.writers import Sink
+from arrowshape.jobs.receipts import Finding, Receipts
+from arrowshape.pipeline import Pipeline, steps_of
+from arrowshape.support import batching
+
+Progress = Callable[[int], object]
+
+
+class Survey(NamedTuple):
+    rows: int
+    left_behind: list[str]
+    explanation: str
+    row_bytes: int
+    has_model: bool
+
+
+@dataclass(frozen=True)
+class FileTask:
+    source: Location
+    target: Location
+    pipelines: Mapping[str, Pipeline]
+    into: Mapping[str, str]
+    carried: frozenset[str] | None
+    overwrite: bool
+    receipts: Receipts | None
+    """`None` for a folder of images, unless it is to be kept in sync."""
+    stand_ins: tuple[pa.Field, ...] = ()
+    staging: Staging | None = None
+
+    def check(self) -> Survey:
+        """Plan, so that a mistake in any file shows before the first is written."""
+        with self._planned() as (source, work, _), reading():
+            plans = [job.plan for job in work.jobs]
+            left = [
+                f"{each} of {self.source}" for each in source.left_behind if self.carried is None
+            ]
+            explanation = "\n".join(plan.explain() for plan in plans)
+            row_bytes = source.row_bytes() + sum(row_bytes_of(plan.output) for plan in plans)
+            has_model = any(steps_of(each).models for each in self.pipelines.values())
+            return Survey(source.rows(), left, explanation, row_bytes, has_model)
+
+    def finding(self) -> Finding:
+        if self.receipts is None or not self.source.exists():
+            return Finding("missing")
+        found = self.receipts.finding(self.source, self.target, self._revisions)
+        return Finding("stale") if found.state == "current" and self._has_other_paths() else found
+
+    def access(self) -> Access:
+        is_many = isinstance(self.source, FileRows)
+        return access_for(self.source.everything_read() if is_many else [self.source], self.target)
+
+    def _revisions(self) -> list[str]:
+        with suppress(TensorError), open_source(self.source, list(self.pipelines)) as source:
+            jobs = ColumnWork(source.schema, self.pipelines, self.into, None, ()).jobs
+            return sorted({name for job in jobs for name in job.plan.revisions})
+        return []  # A later check says what is wrong.
+
+    def _has_other_paths(self) -> bool:
+        """A receipt names no folder, but a table of files does."""
+        if not isinstance(self.source, FileRows):
+            return False
+        with open_source(self.target) as output, reading():
+            if "path" not in output.schema.names or not output.rows():
+                return False
+            path = next(output.batches(Budget(), ["path"]))["path"][0].as_py()
+        return not any(f"{path}/".startswith(f"{path_text(each)}/") for each in self.source.files)
+
+    def run(self, progress: Progress | None = None, check: Callable[[], None] | None = None) -> int:
+        """Give the number of rows that were made null."""
+        stamp = self.source.stamp() if self.source.is_file() else None
+        coming = (
+            self.receipts.coming(self.source, self._revisions()) if self.receipts else nullcontext()
+        )
+        nulled: list[int] = []
+        with coming as receipt, self._planned() as (source, work, sink):
+            try:
+                with (
+                    atomically(
+                        self.target,
+                        overwrite=self.overwrite,
+                        access=self.access(),
+                        staging=self.staging,
+                    ) as file,
+                    _row_groups(source, work, nulled.append, progress, check) as groups,
+                ):
+                    try:
+                        sink.write(file, _paced(groups, file, self.target), receipt)
+                    finally:  # A change is also the likelier cause of any failure.
+                        if stamp:
+                            self.source.check_unchanged(stamp)
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+                raise TensorError(
+                    f"It cannot be written as {self._format(source)} ({error}). Choose another "
+                    "format; .arrows holds any column."
+                ) from error
+        return sum(nulled)
+
+    @contextmanager
+    def _planned(self) -> Iterator[tuple[Source, ColumnWork, Sink]]:
+        with open_source(self.source, list(self.pipelines)) as source:
+            carried = self.carried
+            if carried is not None:  # A partition's key is in the path, which the target mirrors.
+                keys = {
+                    each.name.partition("=")[0] for each in self.source.above if "=" in each.name
+                }
+                carried -= keys - set(source.schema.names)
+            with reading():
+                source.prepare(None if carried is None else [*carried, *self.pipelines])
+            work = ColumnWork(source.schema, self.pipelines, self.into, carried, self.stand_ins)
+            format = self._format(source)
+            with reading():
+                sink = Sink(format, source, work)
+            yield source, work, sink
+
+    def _format(self, source: Source) -> Format:
+        suffix = self.target.suffix
+        # Hugging Face names its streams .arrow, so the same suffix keeps the same format.
+        format = (
+            source.format
+            if suffix == self.source.suffix and not isinstance(self.source, FileRows)
+            else SUFFIXES.get(suffix)
+        )
+        if format not in ("parquet", "ipc file", "ipc stream"):
+            raise TensorError(
+                f"{self.target} names no format that can be written. End it in .parquet, .arrow or "
+                f".arrows."
+            )
+        return format
+
+
+def _paced(groups: Iterable[pa.Table], file: IO[bytes], target: Location) -> Iterator[pa.Table]:
+    """Keep the store in step. An upload would queue all it is given, and a disk idle until sync."""
+    waiting = sent = 0
+    for group in groups:
+        waiting += own_bytes(group)
+        yield group
+        del group  # One huge row is best held just once.
+        if waiting > batching.TASK_BYTES:
+            file.flush()
+            waiting = 0
+            if target.is_local and sys.platform == "linux":
+                # This starts to write these pages, and drops none, since all are dirty.
+                os.posix_fadvise(file.fileno(), sent, 0, os.POSIX_FADV_DONTNEED)
+                sent = file.tell()
+
+
+@contextmanager
+def _row_groups(
+    source: Source,
+    work: ColumnWork,
+    count_nulled: Callable[[int], None],
+    progress: Progress | None,
+    check: Callable[[], None] | None,
+) -> Iterator[Iterator[pa.Table]]:
+    """Start reading and transforming. Leaving the context stops both."""
+    plans = [job.plan for job in work.jobs]
+    run = Run(plans, check)
+    # A decoder or a model wants a few of its own blocks at a time.
+    is_heavy = any(plan.is_heavy for plan in plans)
+    nbytes = 2 * batching.HEAVY_BYTES if is_heavy else batching.FILE_BYTES
+    budget = Budget(nbytes, sum(row_bytes_of(plan.output) for plan in plans), run.batch_rows)
+    # One table is with the model while the next are prepared.
+    at_once = 3 + max(plan.model_threads for plan in plans) if run.batch_rows else 1 + is_heavy
+    done = 0
+
+    def transformed(table: pa.Table, first_row: int, place: Place) -> pa.Table:
+        with closing(place), run.call():
+            run.check()
+            try:
+                result, nulled = work.transformed(table, place)
+            except RowError as error:
+                error.row += first_row
+                error.label = source.label(error.row) or error.label
+                raise
+        count_nulled(nulled)
+        # The columns of an IPC batch share one buffer, which the smallest would keep whole.
+        if isinstance(source, Ipc) and 2 * own_bytes(result) < own_bytes(table):
+            return pa.Table.from_batches(
+                [detached(each, copy=True) for each in result.to_batches()], result.schema
+            )
+        return result
+
+    def works(tables: Iterable[pa.Table]) -> Iterator[Callable[[], pa.Table]]:
+        nonlocal done
+        for table in tables:
+            with renumbered(done.__add__):
+                widths = work.jobs[0].result_widths(table)
+            for start, stop in batching.cuts(len(table), 0 if widths is None else widths, nbytes):
+                part, first_row = table.slice(start, stop - start), done + start
+                yield partial(transformed, part, first_row, Place(run, first_row))
+            done += len(table)
+
+    def groups() -> Generator[pa.Table, None, None]:
+        with reading():
+            for batches in source.runs(budget, work.names_read):
+                tables = joined_tables(map(work.as_planned, batches), budget)
+                if is_heavy:
+                    tables = read_ahead(tables, run.stop)
+                with (
+                    closing(tables),
+                    closing(overlapped(works(tables), at_once, run.stop)) as results,
+                ):
+                    for group in joined_tables(results, Budget()):
+                        if progress:
+                            progress(len(group))
+                        yield group
+
+    with closing(groups()) as made, closing(read_ahead(made, run.stop)) as ahead:
+        yield ahead

@@ -1,0 +1,180 @@
+"""A receipt says what an output was made from, so that a folder job can resume."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import threading
+import zlib
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import Literal, NamedTuple
+
+from arrowshape.errors import TensorError
+from arrowshape.io.file_rows import FileRows
+from arrowshape.io.locations import Location
+from arrowshape.io.readers import open_source
+from arrowshape.io.readers.base import reading
+from arrowshape.io.writers import RECEIPT_KEYS
+from arrowshape.models.predict import Predict
+from arrowshape.pipeline import Pipeline, steps_of
+from arrowshape.support import cpus
+from arrowshape.support.change_time import changed_at, wait_past
+from arrowshape.support.checksums import crc32
+from arrowshape.verbs import saved
+
+KEY, STAMP_KEY = RECEIPT_KEYS
+"""The second vouches for the receipt while the source has the same stamp, which spares a read."""
+
+_STAMP_ATTRIBUTE = "user.arrowshape.receipt.stamp"
+_REVISIONS_KNOWN = 1
+"""Raise this with each new `Revised`, so that older stamps vouch only for plans that have none."""
+_PIECE_BYTES = 1 << 20
+_TAIL_BYTES = 1 << 12
+
+Notes = Mapping[bytes, bytes]
+Revisions = Sequence[str]
+"""The names of a plan's results that earlier releases gave otherwise."""
+
+
+class Finding(NamedTuple):
+    state: Literal["missing", "foreign", "stale", "current"]
+    """A foreign file has no receipt."""
+    new_stamp: bytes | None = None
+    """What would have spared reading the source, if it had to be read."""
+
+
+class Receipts:
+    """The receipts of one job. They name no path, so both folders may move."""
+
+    def __init__(
+        self,
+        pipelines: Mapping[str, Pipeline],
+        into: Mapping[str, str],
+        columns: Collection[str] | None,
+    ) -> None:
+        described = sorted(
+            (column, into.get(column), _described(each)) for column, each in pipelines.items()
+        )
+        self._job = _hashed(described if columns is None else (described, sorted(columns)))
+        self._first_format = None
+        has_model = any(steps_of(each).models for each in pipelines.values())
+        if not into and columns is None and not has_model:
+            with suppress(TensorError):
+                self._first_format = sorted(
+                    (column, each.to_json()) for column, each in pipelines.items()
+                )
+
+    @contextmanager
+    def coming(self, source: Location, revisions: Revisions) -> Iterator[Callable[[], Notes]]:
+        """Checksum the source in another thread, while the job waits on its own disk."""
+        # Pictures are stamped before they are read. Some stores give two readers one position.
+        if cpus.thread_limit() < 2 or not source.is_local or isinstance(source, FileRows):
+            notes = self._notes(source, revisions)
+            yield lambda: notes
+            return
+        abandoned = threading.Event()
+        with ThreadPoolExecutor(1, "arrowshape-checksum") as pool:
+            try:
+                yield pool.submit(self._notes, source, revisions, abandoned).result
+            finally:
+                abandoned.set()
+
+    def finding(
+        self, source: Location, target: Location, revised: Callable[[], Revisions]
+    ) -> Finding:
+        """Tell whether the target was made from this very source by this very job."""
+        if not target.is_file():
+            return Finding("missing")
+        if (found := (notes := notes_of(target)).get(KEY)) is None:
+            return Finding("foreign")
+        stamp, vouchers = _stamp(source), (notes.get(STAMP_KEY), _remembered(target))
+        if stamp and self._vouching(stamp, found) in vouchers:
+            return Finding("current")
+        if not (revisions := revised()):
+            if stamp and _hashed((stamp, self._job, found)) in vouchers:
+                return Finding("current", self._vouching(stamp, found))
+            # Receipts of the first format knew a source by its size and time alone.
+            first = source.is_file() and self._first_format
+            if first and found == _hashed((*source.stamp()[:2], first)):
+                return Finding("current")
+        fresh = self._notes(source, revisions)
+        return Finding("current", fresh.get(STAMP_KEY)) if fresh[KEY] == found else Finding("stale")
+
+    def _notes(
+        self, source: Location, revisions: Revisions, abandoned: threading.Event | None = None
+    ) -> Notes:
+        if (local := source.on_disk()) and local.is_file():
+            wait_past(changed_at(local.path))
+        stamp = _stamp(source)
+        receipt = _hashed((_contents(source, abandoned), self._job, *revisions))
+        return (
+            {KEY: receipt, STAMP_KEY: self._vouching(stamp, receipt)} if stamp else {KEY: receipt}
+        )
+
+    def _vouching(self, stamp: object, receipt: bytes) -> bytes:
+        return _hashed((stamp, self._job, receipt, _REVISIONS_KNOWN))
+
+
+def notes_of(output: Location) -> Notes:
+    with suppress(TensorError), open_source(output, mapped=True) as opened, reading():
+        return opened.notes()
+    return {}
+
+
+def remember(target: Location, stamp: bytes) -> None:
+    """Keep the new stamp of a source that was moved or touched, without rewriting its output."""
+    if target.is_local and hasattr(os, "setxattr"):
+        with suppress(OSError):  # Then the source is read again on the next run.
+            os.setxattr(target.path, _STAMP_ATTRIBUTE, stamp)
+
+
+def _remembered(target: Location) -> bytes | None:
+    if target.is_local and hasattr(os, "getxattr"):
+        with suppress(OSError):
+            return os.getxattr(target.path, _STAMP_ATTRIBUTE)
+    return None
+
+
+def _stamp(source: Location) -> object:
+    """Give `None` where nothing but its contents can show that a file is unchanged."""
+    if isinstance(source, FileRows) or len(stamp := source.stamp()) < 3:
+        return None
+    if not source.on_disk():
+        return stamp
+    # Some mounts show no time of change. A file's end, where a footer is, then tells a little.
+    with source.open() as file:
+        file.seek(file.size() - min(_TAIL_BYTES, file.size() // 100))
+        return stamp, zlib.crc32(file.read())
+
+
+def _described(pipeline: Pipeline) -> list[object]:
+    return [
+        _scoring(step) if isinstance(step, Predict) else saved.line(step)
+        for step in steps_of(pipeline)
+    ]
+
+
+def _scoring(step: Predict) -> tuple[object, ...]:
+    usual = step.model.digest(), step.input, step.output, step.batch_size, step.quantize
+    # Released receipts hash the first five alone.
+    return (*usual, step.returns) if step.returns else usual
+
+
+def _contents(source: Location, abandoned: threading.Event | None) -> object:
+    """Checksum a whole file, or take an object store's word for it."""
+    if isinstance(source, FileRows):
+        stamps = [(source.name_of(each), each.stamp()) for each in source.everything_read()]
+        return [*stamps, *source.beside]
+    with source.open() as file:
+        if tag := file.metadata().get("ETag"):
+            return file.size(), tag
+        checksum, piece = 0, bytearray(_PIECE_BYTES)
+        while (count := file.readinto(piece)) and not (abandoned and abandoned.is_set()):
+            checksum = crc32()(memoryview(piece)[:count], checksum)
+        return file.size(), checksum
+
+
+def _hashed(value: object) -> bytes:
+    return hashlib.sha256(repr(value).encode()).hexdigest().encode()

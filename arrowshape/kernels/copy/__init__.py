@@ -1,0 +1,1 @@
+"""The strided copy, which does every move and conversion of fixed sizes."""

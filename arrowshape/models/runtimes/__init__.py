@@ -1,0 +1,1 @@
+"""A file for each model format. Each runtime is imported on use."""

@@ -1,0 +1,145 @@
+"""Callables, which declare no ports: theirs are found by calling them."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from arrowshape.errors import OutputChanged, TensorError, shown
+from arrowshape.models.casting import Casting
+from arrowshape.models.ports import Columns, Feeds, Model, Port
+from arrowshape.models.samples import first_working, sample, variable_sizes
+from arrowshape.models.uneven import copied
+from arrowshape.support.arrays import DType
+from arrowshape.types.shapes import Shape
+
+POSITIONAL = ""
+"""The name of the input that a lone column feeds."""
+
+LONE_OUTPUT = "output"
+
+
+class Function(Model):
+    is_declared = False
+    always_batched = writes_inputs = is_trusted_when_stated = True
+    is_thread_safe = False
+
+    def __init__(self, reference: Callable[[], Any]) -> None:
+        """`reference` gives the callable."""
+        self._reference = reference
+        self.inputs, self.outputs = [], []
+
+    def declared_for(self, columns: Columns, outputs: Sequence[Port], cast: Casting) -> Model:
+        self._check_names([name for name in columns if name != POSITIONAL])
+        declared = copy.copy(self)
+        declared.is_declared = True
+        trials = [
+            [self._port(name, *each) for name, each in types.items()]
+            for types in self._readings(columns, cast, can_try=not outputs)
+        ]
+        if outputs:
+            declared.inputs, declared.outputs = trials[0], outputs
+            return declared
+        with self.turns.taken(1):
+            first_working(
+                declared._try, trials, variable_sizes(shape for _, shape in columns.values())
+            )
+        if not declared.outputs:
+            raise TensorError("The model gave no array. Return one, or a dict or tuple of them.")
+        return declared
+
+    def _try(self, inputs: Sequence[Port], size: int) -> None:
+        self.inputs = inputs
+        results = self.tried({port.name: sample(port, 1, size) for port in inputs})
+        self.shapes_for_one_row = {name: each.shape for name, each in results.items()}
+        if any(0 in each.shape for each in results.values()):  # An empty list has no type.
+            with suppress(Exception):
+                results |= self.tried({port.name: sample(port, 1, size, seed=0) for port in inputs})
+        self.outputs = [Port(name, _type_name(each), None) for name, each in results.items()]
+
+    def run(self, feeds: Feeds, outputs: Sequence[Port]) -> Sequence[object]:
+        results = self.results(feeds)
+        if len(results) == 1 and outputs[0].name == LONE_OUTPUT and len(outputs) == 1:
+            return list(results.values())
+        if missing := [port.name for port in outputs if port.name not in results]:
+            raise OutputChanged(
+                f"The model gave no {shown(missing)}, but {shown(list(results))}. Choose among "
+                "them with output=..., and make it give the same outputs for every batch."
+            )
+        return [results[port.name] for port in outputs]
+
+    def tried(self, feeds: Feeds) -> dict[str, Any]:
+        """Give every output, by its name."""
+        results = self.results(self.sent(feeds))
+        return dict(zip(results, self.received(list(results.values())), strict=True))
+
+    def results(self, feeds: Feeds) -> dict[str, Any]:
+        function = self._reference()
+        result = function(feeds[POSITIONAL]) if POSITIONAL in feeds else function(**feeds)
+        found = {name: self._unwrapped(value) for name, value in self._named(result, "")}
+        return {name or LONE_OUTPUT: value for name, value in found.items() if value is not None}
+
+    def _readings(self, columns: Columns, cast: Casting, can_try: bool) -> list[Columns]:
+        """List the value types to try feeding it, likeliest first."""
+        return [converted(columns, dict.fromkeys("iub", np.float32)) if cast is True else columns]
+
+    def _port(self, name: str, dtype: DType, shape: Shape) -> Port:
+        type_name = "string" if dtype.kind == "O" else dtype.name
+        return Port(name, type_name, (None, *shape), ("batch", *[""] * len(shape)), True)
+
+    def _named(self, result: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+        if not isinstance(result, Mapping) and not self._is_tuple(result):
+            yield prefix, result
+            return
+        for key, value in result.items() if isinstance(result, Mapping) else enumerate(result):
+            yield from self._named(value, f"{prefix}.{key}" if prefix else str(key))
+
+    def _is_tuple(self, result: Any) -> bool:
+        return isinstance(result, tuple)  # A list holds an item for each row.
+
+    def _unwrapped(self, value: Any) -> Any:
+        return None if value is None else copied(value)
+
+    def _check_names(self, names: list[str]) -> None:
+        function = self._reference()
+        try:
+            parameters = inspect.signature(getattr(function, "forward", function)).parameters
+        except (TypeError, ValueError):  # Built-in functions may have no signature.
+            return
+        named = {
+            name: each
+            for name, each in parameters.items()
+            if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
+        }
+        takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
+        required = [name for name, each in named.items() if each.default is each.empty]
+        missing = [name for name in required if name not in names] if names else required[1:]
+        unknown = [] if takes_any else [name for name in names if name not in named]
+        problems = [f"also needs the inputs {shown(missing)}"] if missing else []
+        if unknown:
+            problems.append(f"has no inputs {shown(unknown)}")
+        if problems:
+            raise TensorError(
+                f"The model {', and '.join(problems)}. Give a struct column with a field for each "
+                f"of {shown(list(named))} that it needs."
+            )
+
+
+def converted(columns: Columns, by_kind: Mapping[str, Any]) -> Columns:
+    return {
+        name: (np.dtype(by_kind.get(dtype.kind, dtype)), shape)
+        for name, (dtype, shape) in columns.items()
+    }
+
+
+def _type_name(values: Any) -> str:
+    is_text = values.dtype.kind in "UT" or (
+        values.dtype.kind == "O"
+        and all(isinstance(each, str) for each in getattr(values, "flat", [None]))
+    )
+    return "string" if is_text else str(values.dtype.name)

@@ -1,0 +1,1 @@
+"""Verbs that declare shapes, and that move values without changing any."""

@@ -1,0 +1,157 @@
+"""`conform`: work out the steps from a column's spec to a wanted one, or refuse to guess."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from arrowshape.columns.recognize import spec_of
+from arrowshape.engine.actions import Action, Regroup
+from arrowshape.engine.steps import Lowered, Step, argument, lower_all
+from arrowshape.errors import TensorError, shown
+from arrowshape.types.names import name_key
+from arrowshape.types.shapes import fits, long_axes, long_sizes, shape_text
+from arrowshape.types.spec import TensorSpec, from_mapping
+from arrowshape.verbs.base import Extensible, Result
+from arrowshape.verbs.layout.moves import Permute, ReorderChannels
+from arrowshape.verbs.layout.shapes import Declare, regrouped
+from arrowshape.verbs.math.values import ExactCast
+
+
+class ConformVerbs(Extensible[Result]):
+    __slots__ = ()
+
+    def conform(self, spec: TensorSpec) -> Result:
+        """Make the moves and the cast that turn the column into `spec`.
+
+        It goes by names and labels where both sides have them. It never scales or resizes. It
+        returns a column of `spec`. It refuses one that does not fit, or that could be read in more
+        than one way.
+
+        Parameters
+        ----------
+        spec
+            What each row is to become.
+
+        Examples
+        --------
+        >>> images.tensor.conform(ash.TensorSpec("float32", (3, 4, 6), "CHW", "BGR")).dtype
+        tensor[f32, 3x4x6, CHW, BGR]
+        """
+        return self._extended(Conform.of(spec=spec))
+
+
+def _spec(value: object, what: str) -> TensorSpec:
+    return from_mapping(value, what) if isinstance(value, Mapping) else spec_of(value)
+
+
+@dataclass(frozen=True)
+class Conform(Step):
+    verb = "conform"
+    takes_variable_sizes = True
+    spec: TensorSpec = argument(_spec)
+
+    def lower_spec(self, spec: TensorSpec) -> Lowered:
+        target = self.spec
+        actions: list[Action] = []
+        if spec.channels and target.channels:
+            spec, actions = ReorderChannels(target.channels).lower_spec(spec)
+        if None not in (spec.size, target.size) and spec.size != target.size:
+            raise TensorError(
+                f"{shape_text(target.shape)} needs {target.size} values, but a row has {spec.size} "
+                f"({shape_text(spec.shape)}). conform never resizes: crop first, or pick channels "
+                "with reorder_channels."
+            )
+        if None in (spec.size, target.size):
+            order = _with_variable_sizes(spec, target)
+        else:
+            order = (_by_names if spec.dims and target.dims else _by_sizes)(spec, target)
+        rest = [axis for axis in range(len(spec.shape)) if axis not in order]
+        steps: list[Step] = [Permute((*order, *rest))]
+        if spec.value_type != target.value_type:
+            steps.append(ExactCast.of(value_type=target.value_type))
+        moved, more = lower_all(spec, *steps)
+        if None not in (spec.size, target.size):
+            return target, [*actions, *more, Regroup(target.shape)]
+        sizes = iter(moved.shape)
+        same_rank = len(order) == len(target.shape)
+        shape = [next(sizes) if same_rank or size != 1 else 1 for size in target.shape]
+        _, regroup = regrouped(replace(target, shape=tuple(shape)), moved)
+        opens = [] if tuple(shape) == target.shape else [Declare(target.shape, True)]
+        return target, [*actions, *more, *regroup, *opens]
+
+
+def _with_variable_sizes(spec: TensorSpec, target: TensorSpec) -> list[int]:
+    """Order all of the column's axes or, failing that, those that are not of size 1."""
+    everything = list(range(len(spec.shape))), list(range(len(target.shape)))
+    for have, want in (everything, (long_axes(spec.shape), long_axes(target.shape))):
+        if spec.dims and target.dims:
+            found = {name_key(spec.dims[axis]): axis for axis in have}
+            keys = [name_key(target.dims[axis]) for axis in want]
+            readings = [[found[key] for key in keys]] if found.keys() == set(keys) else []
+        else:
+            readings = _readings(spec, have)
+        wanted = [target.shape[axis] for axis in want]
+        fitting = [each for each in readings if fits([spec.shape[axis] for axis in each], wanted)]
+        if len(fitting) == 1 or (fitting and not any(wanted)):
+            return fitting[0]
+    raise TensorError(
+        f"{spec} does not fit {target} in just one way. conform never resizes: resize, crop or pad "
+        "the rows first, or name their axes with retype(dims=...)."
+    )
+
+
+def _readings(spec: TensorSpec, axes: list[int]) -> list[list[int]]:
+    """Give the axes as they are, and with a named channel axis at either end."""
+    if (channel := spec.channel_axis) is None or channel not in axes:
+        return [axes]
+    others = [axis for axis in axes if axis != channel]
+    return [axes, *(order for order in ([channel, *others], [*others, channel]) if order != axes)]
+
+
+def _long_names(spec: TensorSpec) -> dict[str, int]:
+    return {name_key(spec.dims[axis]): axis for axis in long_axes(spec.shape)} if spec.dims else {}
+
+
+def _by_names(spec: TensorSpec, target: TensorSpec) -> list[int]:
+    """Order the column's axes that are longer than 1 as the target names them."""
+    have, want = _long_names(spec), _long_names(target)
+    if have.keys() == want.keys():
+        order = [have[name] for name in want]
+        if [spec.shape[axis] for axis in order] != long_sizes(target.shape):
+            raise TensorError(
+                "The names match, but their sizes do not. conform never resizes: "
+                "check the names in retype(dims=...), or crop first."
+            )
+        return order
+    names = [{name_key(name) for name in each.dims or ()} for each in (spec, target)]
+    if len(have) != len(want) and 1 in (len(have), len(want)) and names[0].isdisjoint(names[1]):
+        return _by_sizes(spec, target)
+    raise TensorError(
+        f"The axis names {shown(spec.dims)} do not match {shown(target.dims)}. "
+        "Rename the column's with retype(dims=...)."
+    )
+
+
+def _by_sizes(spec: TensorSpec, target: TensorSpec) -> list[int]:
+    """Order the column's axes that are longer than 1, if sizes leave a single reading."""
+    axes, wanted = long_axes(spec.shape), long_sizes(target.shape)
+    if len(wanted) <= 1 or (len(axes) == 1 and len(wanted) == 2):
+        return axes
+    readings = _readings(spec, axes)
+    fitting = [order for order in readings if [spec.shape[axis] for axis in order] == wanted]
+    if len(fitting) == 1:
+        return fitting[0]
+
+    if spec.dims is None:
+        fix = "Declare how the column is stored, with retype(shape, dims=...)"
+        fix += "." if target.dims else ", and the target's axes with dims=... if they differ."
+    else:
+        fix = (
+            "Name the target's axes, with dims=... in TensorSpec or model_input; or permute the "
+            "column yourself, and drop its names with to_array()."
+        )
+    count = "more than one way" if fitting else "no certain way"
+    raise TensorError(
+        f"There is {count} to read {shape_text(spec.shape)} as {shape_text(target.shape)}. {fix}"
+    )

@@ -1,13 +1,13 @@
 """Tensor columns for Polars and Arrow. Importing registers the type and the `.tensor` namespace."""
 
-from arrowshape import dialects, ray
+from arrowshape import dialects, joins, ray
 from arrowshape.columns.ndarray import from_numpy, iter_numpy, to_numpy
 from arrowshape.columns.recognize import spec_of
 from arrowshape.errors import TensorError
 from arrowshape.io.scan import scan_images
 from arrowshape.jobs.backfill import transform_file
 from arrowshape.models.inputs import model_input
-from arrowshape.namespace import col
+from arrowshape.namespace import col, stack
 from arrowshape.pipeline import Pipeline, predict
 from arrowshape.types.spec import TensorDtype, TensorSpec, TensorType
 from arrowshape.version import __version__ as __version__
@@ -27,6 +27,10 @@ __all__ = [
     "ray",
     "scan_images",
     "spec_of",
+    "stack",
     "to_numpy",
     "transform_file",
 ]
+
+
+joins.install()

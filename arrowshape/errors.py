@@ -53,18 +53,21 @@ class RowError(TensorError):
         return f"{self.context}Row {self.row}{self.scope}{label} {self.problem}"
 
 
+class Misfits(RowError):
+    """Rows are not of the declared shape. The message is about the first."""
+
+    def __init__(self, problem: str, rows: Any) -> None:
+        fix = 'To make such rows null, read the column with retype(..., on_error="null").'
+        super().__init__(f"{problem} {fix}", rows[0])
+        self.args, self.rows = (problem, rows), rows
+
+
 class OutOfMemory(TensorError):
     """A model had no room for its batch."""
 
 
 class OutputChanged(TensorError):
     """A model's output is not as it was planned. One that was fitted again is planned again."""
-
-
-NULL_MISFITS = (
-    "To pass over such rows, make them null first, with pl.when(...).then(column); Polars may "
-    "run a filter after the verb that it was to guard."
-)
 
 
 class _ShortRepr(reprlib.Repr):
@@ -153,3 +156,14 @@ def copied(error: BaseException) -> BaseException:
     twin = copy.copy(error)
     twin.__cause__ = error.__cause__
     return twin
+
+
+@contextmanager
+def in_rows(rows_of: Callable[[Any], Any]) -> Iterator[None]:
+    """Turn inner lists that do not fit into the rows that hold them."""
+    try:
+        yield
+    except Misfits as error:
+        error.rows = rows_of(error.rows)
+        error.row = int(error.rows[0])
+        raise

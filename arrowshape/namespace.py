@@ -3,40 +3,44 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
+import numpy as np
 import polars as pl
 
 from arrowshape.columns.chunks import Column
 from arrowshape.columns.ndarray import to_numpy
 from arrowshape.engine.apply import apply_steps
-from arrowshape.engine.plans import Chain
-from arrowshape.engine.steps import Step
+from arrowshape.engine.steps import Chain, Step
 from arrowshape.errors import TensorError, import_extra, shown
+from arrowshape.methods import Verbs
+from arrowshape.operators import applied
 from arrowshape.preview import DEFAULT_ROWS, contact_sheet
 from arrowshape.support.arrays import Array
-from arrowshape.verbs import Verbs
-from arrowshape.verbs.base import Axes, Axis, Result
-from arrowshape.verbs.layout.stacking import Concat
-from arrowshape.verbs.math.aggregation import MeanRows, SumRows, aggregated
-from arrowshape.verbs.math.evaluation import evaluated
-from arrowshape.verbs.math.products import ColumnDot
-from arrowshape.verbs.math.reductions import MaskedMean
+from arrowshape.verbs.arguments import not_negative
+from arrowshape.verbs.declaring import Result
+from arrowshape.verbs.layout import stacking
+from arrowshape.verbs.math.aggregation import aggregated
+from arrowshape.verbs.math.evaluation import along_rows, evaluated, stacked
+from arrowshape.verbs.math.operators import UFUNCS
+from arrowshape.verbs.operands import SERIES_IS_AMBIGUOUS, GivenColumn
 
 Typed = TypeVar("Typed", bound=pl.Expr)
+
+_BINARY = ("add", "sub", "mul", "truediv", "pow")
 
 
 class _Namespace(Verbs[Result]):
     def __init__(self, column: Result) -> None:
         self._column = column
 
-    def _extended(self, *steps: Step) -> Result:
-        return cast(Result, apply_steps(Chain(steps), self._column))
-
-    def _beside(self, step: Step, others: Sequence[object]) -> Result:
-        return cast(Result, apply_steps(Chain([step]), self._column, [*map(self._second, others)]))
+    def _extended(self, step: Step, others: Sequence[GivenColumn]) -> Result:
+        if isinstance(self._column, pl.Expr) and any(each.could_be_a_vector for each in others):
+            raise TensorError(SERIES_IS_AMBIGUOUS)
+        sides = [self._second(each.column) for each in others]
+        return self._like(apply_steps(Chain([step]), self._column, sides))
 
     def _second(self, other: object) -> object:
         if isinstance(self._column, pl.Expr):
@@ -44,38 +48,32 @@ class _Namespace(Verbs[Result]):
             other = pl.lit(pl.Series(other)) if isinstance(other, Column) else other
         elif isinstance(other, pl.Expr) and not other.meta.root_names():
             other = pl.select(other).to_series()
-        if not isinstance(other, pl.Expr if isinstance(self._column, pl.Expr) else Column):
-            raise TensorError(
-                "A second column is an expression or a name beside an expression, and a Series "
-                f"beside a Series, not a {type(other).__name__}."
-            )
-        return other
+        if isinstance(other, pl.Expr if isinstance(self._column, pl.Expr) else Column):
+            return other
+        if type(other).__module__.startswith("pandas"):
+            raise TensorError("A second column cannot be pandas'. Convert it with pl.from_pandas.")
+        raise TensorError(
+            "A second column is an expression or a name beside an expression, and a Polars Series "
+            f"beside a Series, not a {type(other).__name__}."
+        )
 
-    def concat(self, *others: pl.Expr | pl.Series | str, axis: Axis = 0) -> Result:
-        """Join other columns to this one, along an axis.
+    def _like(self, result: Any) -> Result:
+        return cast(
+            Result, _with_operators(result) if isinstance(self._column, TensorExpr) else result
+        )
 
-        The other axes are matched by name and label. Labels on `axis` are joined. It returns one
-        tensor in NumPy's common type. It refuses columns that differ on any other axis.
+    def _by_polars(self, build: Callable[[pl.Expr], pl.Expr]) -> Result:
+        column = self._column
+        if isinstance(column, pl.Series):
+            return cast(Result, column.to_frame().select(build(pl.first())).to_series())
+        return self._like(build(cast(pl.Expr, column)))
 
-        Parameters
-        ----------
-        *others
-            Second columns. One of plain numbers adds one value, to tensors of one axis.
-        axis
-            Its name or number in this column.
-
-        Examples
-        --------
-        >>> pl.Series(np.array([[1, 2]])).tensor.concat(pl.Series([3])).to_list()
-        [[1, 2, 3]]
-        """
-        return self._beside(Concat.of(others=len(others), axis=axis), others)
+    concat = stacking.concat
 
     def eval(self, expr: pl.Expr) -> Result:
         """Run a Polars expression over each row's values, in row-major order, as `arr.eval` does.
 
-        It returns the same shape, names and labels, in the expression's type. It refuses an
-        expression that changes the length.
+        The shape, names and labels stay, so the expression must keep the length.
 
         Parameters
         ----------
@@ -89,107 +87,148 @@ class _Namespace(Verbs[Result]):
         """
         if not isinstance(expr, pl.Expr):
             raise TensorError(f"eval takes an expression of pl.element(), not {shown(expr)}.")
-        column, rule = self._column, partial(evaluated, expr)
-        if isinstance(column, pl.Series):
-            return cast(
-                Result, column.to_frame().select(rule(pl.first(), column.dtype)).to_series()
+        return self._by_polars(lambda column: column.pipe_with_dtype(partial(evaluated, expr)))
+
+    def along_rows(self, function: Callable[[pl.Expr], pl.Expr]) -> Result:
+        """Give each place's values, down the rows, to a function of a Polars expression.
+
+        The shape, names and labels stay. A result of nothing but nulls is a null row.
+
+        Parameters
+        ----------
+        function
+            Such as ``lambda v: v.ewm_mean(alpha=0.1)``, or one that aggregates.
+
+        Examples
+        --------
+        >>> pl.Series(np.array([[1, 10], [2, 20]])).tensor.along_rows(pl.Expr.cum_sum).to_list()
+        [[1, 10], [3, 30]]
+        """
+        if not callable(function):
+            raise TensorError(
+                "along_rows takes a function, such as lambda v: v.cum_sum(), not "
+                f"{shown(function)}."
             )
-        return cast(Result, cast(pl.Expr, column).pipe_with_dtype(rule))
+        return self._by_polars(lambda column: column.pipe_with_dtype(partial(along_rows, function)))
 
-    def mean(self, axis: Axes = None, *, mask: pl.Expr | pl.Series | str | None = None) -> Result:
-        """Give the mean over one axis, several or all.
+    def mean_rows(self, *, weights: pl.Expr | pl.Series | str | None = None) -> Result:
+        """Give the mean tensor of the column or of each group: one row, or null if it has none.
 
-        It returns the shape that `sum` does, and float64 for integers. It refuses an unknown or
-        repeated axis, and a mask that does not lie along the one axis given.
-
-        Parameters
-        ----------
-        axis
-            A name, a number or a list of them. By default, all.
-        mask
-            A second column, of that one axis. Only positions where it is not zero count.
-
-        Examples
-        --------
-        >>> states = pl.Series(np.array([[[1.0, 2.0], [3.0, 4.0], [99.0, 99.0]]]))
-        >>> states.tensor.mean(0, mask=pl.Series([[1, 1, 0]])).to_list()
-        [[2.0, 3.0]]
-        """
-        if mask is None:
-            return super().mean(axis)
-        return self._beside(MaskedMean.of(axis=axis), [mask])
-
-    def dot(self, other: Any, *, axis: Axis = -1) -> Result:
-        """Multiply along one axis, and add.
-
-        It returns what `Pipeline.dot` does. It refuses the same, and a second column whose shape,
-        names or labels disagree.
+        Like all these aggregates, it skips null rows and null elements, and needs fixed sizes.
 
         Parameters
         ----------
-        other
-            A vector, which removes the axis; a matrix, whose second axis replaces it; or a second
-            column, row by row. A Series of plain numbers is a vector.
-        axis
-            Its name or number.
+        weights
+            A second column of numbers, none negative. A row whose weight is null is skipped.
 
         Examples
         --------
-        >>> vectors = pl.Series(np.array([[1.0, 2.0], [3.0, 4.0]]))
-        >>> vectors.tensor.dot([1, 10]).to_list(), vectors.tensor.dot(vectors).to_list()
-        ([21.0, 43.0], [5.0, 25.0])
+        >>> rows = pl.Series(np.array([[0, 4], [4, 8]]))
+        >>> rows.tensor.mean_rows(weights=pl.Series([3, 1])).to_list()
+        [[1.0, 5.0]]
         """
-        holds_rows = isinstance(other, Column) and not pl.Series(other[:0]).dtype.is_numeric()
-        if isinstance(other, pl.Expr | str) or holds_rows:
-            return self._beside(ColumnDot.of(axis=axis), [other])
-        return super().dot(other, axis=axis)
+        given: Any = weights if weights is None else self._second(weights)
+        if isinstance(given, Column):
+            if len(given) not in (1, count := len(cast(pl.Series, self._column))):
+                raise TensorError(
+                    f"There are {len(given)} weights for {count} rows. Give one for each."
+                )
+            given = pl.lit(pl.Series(given))
+        return self._by_polars(lambda column: aggregated(column, "mean", given))
+
+    def sum_rows(self) -> Result:
+        """Add the tensors of the column or of each group, in the type that `sum` gives."""
+        return self._by_polars(lambda column: aggregated(column, "sum"))
+
+    def std_rows(self, *, ddof: int = 0) -> Result:
+        """Give each place's standard deviation over the rows, with `ddof` as for `std`."""
+        ddof = not_negative(ddof, "ddof")
+        return self._by_polars(lambda column: aggregated(column, "std", ddof=ddof))
+
+    def min_rows(self) -> Result:
+        """Give each place's least value over the rows, or NaN if there is one."""
+        return self._by_polars(lambda column: aggregated(column, "min"))
+
+    def max_rows(self) -> Result:
+        """Give each place's greatest value over the rows, or NaN if there is one."""
+        return self._by_polars(lambda column: aggregated(column, "max"))
 
 
 class ExprTensor(_Namespace[Typed]):
     """`Expr.tensor`. Verbs that follow each other run in one callback."""
 
-    def mean_rows(self) -> Typed:
-        """Give the mean tensor of the column or of each group, skipping null rows.
 
-        It returns one tensor, of float64 for integers, or null if there are no rows. It refuses
-        variable sizes.
-
-        Examples
-        --------
-        >>> pl.select(pl.lit(images).tensor.mean_rows()).dtypes
-        [tensor[f64, 4x6x3, HWC, RGB]]
-        """
-        return cast(Typed, self._column.pipe_with_dtype(partial(aggregated, MeanRows())))
-
-    def sum_rows(self) -> Typed:
-        """Add the tensors of the column or of each group, skipping null rows.
-
-        It returns one tensor in the type that `sum` gives, or null if there are no rows. It refuses
-        variable sizes, and an integer sum that does not fit.
-
-        Examples
-        --------
-        >>> pl.select(pl.lit(images).tensor.sum_rows()).dtypes
-        [tensor[u64, 4x6x3, HWC, RGB]]
-        """
-        return cast(Typed, self._column.pipe_with_dtype(partial(aggregated, SumRows())))
+def _operator(name: str, *, is_reflected: bool = False) -> Callable[[TensorExpr, Any], TensorExpr]:
+    return lambda column, other: _with_operators(applied(column, name, other, is_reflected))
 
 
-if TYPE_CHECKING:
+class TensorExpr(pl.Expr):
+    """An expression whose operators take tensors, and whose `.tensor` type checkers know."""
 
-    class TensorExpr(pl.Expr):
-        """An expression whose `.tensor` type checkers know. At run time it is a `pl.Expr`."""
+    __add__, __radd__ = _operator("add"), _operator("add", is_reflected=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", is_reflected=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", is_reflected=True)
+    __truediv__, __rtruediv__ = _operator("truediv"), _operator("truediv", is_reflected=True)
+    __pow__, __rpow__ = _operator("pow"), _operator("pow", is_reflected=True)
 
-        @property
-        def tensor(self) -> ExprTensor[TensorExpr]: ...
+    def __neg__(self) -> TensorExpr:
+        return _with_operators(applied(self, "neg"))
 
-        def pipe(self, function: Any, *args: Any, **kwargs: Any) -> TensorExpr: ...  # type: ignore[override]
+    def __array_ufunc__(
+        self, ufunc: Callable[..., Any], method: str, *inputs: Any, **options: Any
+    ) -> pl.Expr:
+        """NumPy comes here for `array * column`."""
+        name = next((name for name in _BINARY if UFUNCS[name] is ufunc), None)
+        if (
+            name
+            and method == "__call__"
+            and not options
+            and isinstance(inputs[0], np.ndarray | np.generic)
+        ):
+            return _with_operators(applied(self, name, inputs[0], True))
+        return super().__array_ufunc__(ufunc, method, *inputs, **options)
 
-        def alias(self, name: str) -> TensorExpr: ...
+    @property
+    def tensor(self) -> ExprTensor[TensorExpr]:
+        return ExprTensor(self)
+
+    def pipe(self, function: Any, *args: Any, **kwargs: Any) -> TensorExpr:  # type: ignore[override]
+        result = function(self, *args, **kwargs)
+        return _with_operators(result) if isinstance(result, pl.Expr) else result
+
+    def alias(self, name: str) -> TensorExpr:
+        return _with_operators(super().alias(name))
+
+
+def _with_operators(expr: pl.Expr) -> TensorExpr:
+    result = TensorExpr.__new__(TensorExpr)
+    vars(result).update(vars(expr))
+    return result
+
+
+def stack(*columns: str | pl.Expr) -> TensorExpr:
+    """Make one vector of plain number columns, on an axis C that is labelled with their names.
+
+    The values take NumPy's common type, and a null becomes a null element.
+
+    Parameters
+    ----------
+    *columns
+        Names, expressions or selectors.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"age": [30], "height": [1.8]}).select(ash.stack("age", "height")).dtypes
+    [tensor[f64, 2, C, age/height]]
+    """
+    if not columns or not all(isinstance(each, str | pl.Expr) for each in columns):
+        raise TensorError(f"stack takes one or more names or expressions, not {shown(columns)}.")
+    exprs = [pl.col(each) if isinstance(each, str) else each for each in columns]
+    return _with_operators(pl.struct(exprs).pipe_with_dtype(partial(stacked, exprs)))
 
 
 def col(name: str | Sequence[str], *more_names: str) -> TensorExpr:
-    """Give `pl.col(name)`, with `.tensor` known to type checkers and editors along the chain.
+    """Give `pl.col(name)`, with operators that take tensors, and `.tensor` known to editors.
 
     Parameters
     ----------
@@ -203,7 +242,7 @@ def col(name: str | Sequence[str], *more_names: str) -> TensorExpr:
     >>> images.to_frame().select(ash.col("image").tensor.permute("CHW").tensor.flip("W")).dtypes
     [tensor[u8, 3x4x6, CHW, RGB]]
     """
-    return cast("TensorExpr", pl.col(name, *more_names))
+    return _with_operators(pl.col(name, *more_names))
 
 
 class SeriesTensor(_Namespace[pl.Series]):

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate, TypeVar, cast
 
 import pyarrow as pa
 
 from arrowshape.columns.recognize import column_type
 from arrowshape.engine.apply import apply_steps, replanning
-from arrowshape.engine.expression import chained
-from arrowshape.engine.plans import Chain, Plan, forget_functions, plan
-from arrowshape.engine.steps import STEPS, Step
+from arrowshape.engine.plans import Plan, plan
+from arrowshape.engine.steps import Chain, Step
 from arrowshape.engine.tables import Table, TableJob
 from arrowshape.errors import TensorError, shown
-from arrowshape.models.predict import Predict
+from arrowshape.methods import Verbs
+from arrowshape.models import predict as scoring
 from arrowshape.types.spec import TensorSpec
-from arrowshape.verbs import Verbs, saved
+from arrowshape.verbs import saved
+from arrowshape.verbs.declaring import VERBS, P, Verb
+from arrowshape.verbs.operands import GivenColumn
 
 Kind = TypeVar("Kind")
+
+_DIALECTS: set[str] = set()
+"""The verbs that are functions of `arrowshape.dialects`."""
 
 
 class Pipeline(Verbs["Pipeline"]):
@@ -38,9 +42,17 @@ class Pipeline(Verbs["Pipeline"]):
     def __init__(self) -> None:
         self._steps = Chain()
 
-    def _extended(self, *steps: Step) -> Pipeline:
+    def _extended(self, step: Step, others: Sequence[GivenColumn]) -> Pipeline:
+        if others:
+            raise TensorError(
+                f"{step.verb.name}: a Pipeline works on one column, so it takes no second one. Use "
+                "the verb on an expression, or give constants as a number, a list or a NumPy array."
+            )
+        return self._followed_by([step])
+
+    def _followed_by(self, steps: Sequence[Step]) -> Pipeline:
         longer = Pipeline()
-        longer._steps = chained(self._steps, steps)
+        longer._steps = self._steps.then(steps)
         return longer
 
     def then(self, other: Pipeline) -> Pipeline:
@@ -51,9 +63,7 @@ class Pipeline(Verbs["Pipeline"]):
         other
             The pipeline that comes second.
         """
-        longer = Pipeline()
-        longer._steps = chained(self._steps, steps_of(other))
-        return longer
+        return self._followed_by(steps_of(other))
 
     def __call__(self, column: Kind) -> Kind:
         """Run the steps on a column, and give one of the same kind.
@@ -92,7 +102,7 @@ class Pipeline(Verbs["Pipeline"]):
                 "library's stream as pa.RecordBatchReader.from_stream(it)."
             )
         if isinstance(table, pa.RecordBatchReader):
-            forget_functions(self._steps)  # Its schema is promised before any row is scored.
+            self._steps.forget()  # Its schema is promised before any row is scored.
 
         def transformed() -> Kind:
             return cast(Kind, TableJob(table.schema, column, output, self._steps)(table))
@@ -133,7 +143,7 @@ class Pipeline(Verbs["Pipeline"]):
         return self._planned(spec).explain()
 
     def _planned(self, spec: object) -> Plan:
-        forget_functions(self._steps)
+        self._steps.forget()
         return plan(self._steps, column_type(spec))
 
     def to_json(self) -> str:
@@ -154,7 +164,7 @@ class Pipeline(Verbs["Pipeline"]):
         >>> ash.Pipeline.from_json('{"version": 1, "steps": [{"verb": "flip", "axis": "W"}]}')
         Pipeline().flip('W')
         """
-        return cls()._extended(*saved.load(text))
+        return cls()._followed_by(saved.load(text))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Pipeline) and self._steps == other._steps
@@ -165,82 +175,51 @@ class Pipeline(Verbs["Pipeline"]):
     def __repr__(self) -> str:
         text = "Pipeline()"
         for step in self._steps:
-            if hasattr(Verbs, step.verb):
-                text += f".{step.call()}"
-            elif step.verb == "detr_resize":  # It has no function of its own.
-                text += f".then(Pipeline.from_json({saved.dump([step])!r}))"
+            if hasattr(Verbs, step.verb.name):
+                text += f".{step.spelled(briefly=False)}"
+            elif step.verb.name in _DIALECTS:
+                text += f".then(dialects.{step.spelled(briefly=False)})"
             else:
-                text += f".then(dialects.{step.call()})"
+                text += f".then(Pipeline.from_json({saved.dump([step])!r}))"
         return text
 
     def __reduce__(self) -> tuple[object, ...]:
         # By verb and arguments, so that a pickle names no internal class and keeps opening.
-        steps = [(step.verb, step.arguments()) for step in self._steps]
-        for _, arguments in steps:
-            if "model" in arguments:
-                arguments["model"] = arguments["model"].given
-        return Pipeline, (), {"steps": steps}
+        return (
+            Pipeline,
+            (),
+            {"steps": [(step.verb.name, saved.arguments_of(step)) for step in self._steps]},
+        )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        known = STEPS | {Predict.verb: Predict}
-        self._steps = Chain([known[verb].saved_as(**given) for verb, given in state["steps"]])
+        self._steps = Chain([VERBS[name].loaded(given) for name, given in state["steps"]])
 
 
-def predict(
-    column: Any,
-    model: Any,
-    *,
-    input: str | None = None,
-    output: str | Sequence[str] | None = None,
-    batch_size: int | None = None,
-    quantize: bool = False,
-    device: str | None = None,
-    concurrency: int | None = None,
-    returns: TensorSpec | Mapping[str, TensorSpec] | None = None,
-    cast: bool | None = None,
-) -> Any:
-    """Score a column with a model, as the verb `predict` does, and give one of the same kind.
+def as_dialect(verb: Verb[P]) -> Callable[P, Pipeline]:
+    """Make a function that gives the verb as a pipeline."""
 
-    On NumPy, several outputs come as a dict, and variable sizes as a list of arrays.
+    def function(*args: P.args, **kwargs: P.kwargs) -> Pipeline:
+        return pipeline_of(verb.step(*args, **kwargs))
 
-    Parameters
-    ----------
-    column
-        An expression, a Series, a pyarrow array or a rows-first NumPy array; or a dict of them,
-        by the names of the model's inputs.
-    model
-        A path, a loaded model, a PyTorch module or any callable.
-    input
-        The input that a lone column feeds, where the model has several.
-    output
-        An output's name, or a list of names for a struct.
-    batch_size
-        The rows in a call of the model, whenever that many are at hand.
-    quantize
-        Feed real values to quantised inputs, and give quantised outputs as float32.
-    device
-        ``"cpu"``, ``"cuda"`` or such as ``"cuda:1"``, for an ONNX path or a PyTorch module. A
-        module that is elsewhere is copied there. By default it runs where it is.
-    concurrency
-        The most calls at once. By default 1 for a function or a module.
-    returns
-        The result's `TensorSpec`, with ``None`` for sizes that vary, or a dict of them by output.
-        The model is then never run on made-up rows, and each result is checked against it.
-    cast
-        Convert integers to floats, unscaled. By default a model gets uint8 or uint16 as it is,
-        and one that takes only floats is refused.
-    """
-    return Pipeline().predict(
-        model,
-        input=input,
-        output=output,
-        batch_size=batch_size,
-        quantize=quantize,
-        device=device,
-        concurrency=concurrency,
-        returns=returns,
-        cast=cast,
-    )(column)
+    function.__module__ = verb.__module__
+    _DIALECTS.add(verb.name)
+    return cast(Callable[P, Pipeline], verb.wrapping(function))
+
+
+def _on_a_column(verb: Verb[P]) -> Callable[Concatenate[Any, P], Any]:
+    def function(column: Any, *args: P.args, **kwargs: P.kwargs) -> Any:
+        """Score a column with a model, and give one of the same kind.
+
+        The column is an expression, a Series, a pyarrow array or a rows-first NumPy array; or a
+        dict of them, by the names of the model's inputs. The other arguments are those of the verb
+        `predict`. On NumPy, several outputs come as a dict, and variable sizes as a list of arrays.
+        """
+        return apply_steps(Chain([verb.step(*args, **kwargs)]), column)
+
+    return cast("Callable[Concatenate[Any, P], Any]", verb.wrapping(function, "column"))
+
+
+predict = _on_a_column(scoring.predict)
 
 
 def steps_of(pipeline: Pipeline) -> Chain:
@@ -252,7 +231,7 @@ def steps_of(pipeline: Pipeline) -> Chain:
 
 
 def pipeline_of(*steps: Step) -> Pipeline:
-    return Pipeline()._extended(*steps)
+    return Pipeline()._followed_by(steps)
 
 
 def amending(pipeline: Pipeline, amend: Callable[[Step], Step]) -> Pipeline:
@@ -264,11 +243,11 @@ def amending(pipeline: Pipeline, amend: Callable[[Step], Step]) -> Pipeline:
 
 def with_devices(pipeline: Pipeline, choose: Callable[[str | None], str | None]) -> Pipeline:
     """Give each model that takes a device the one that `choose` makes of its present one."""
-    return pipeline_of(
-        *(
-            replace(step, device=choose(step.device))
-            if isinstance(step, Predict) and step.model.takes_device
-            else step
-            for step in steps_of(pipeline)
-        )
-    )
+
+    def placed(step: Step) -> Step:
+        if not (step.resources and step["model"].takes_device):
+            return step
+        device = choose(step["device"])
+        return step.with_arguments(model=step["model"].on(device), device=device)
+
+    return pipeline_of(*map(placed, steps_of(pipeline)))

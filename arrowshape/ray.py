@@ -163,12 +163,15 @@ def _mapped(
                 if isinstance(each, pa.DataType)
             ]
         )
+    # Ray shows every GPU to an actor that asks for none, so a whole pool would share the first.
+    if any(step.resources and step["device"] == "cuda" for step in steps_of(task.pipeline)):
+        options = {"num_gpus": 1} | options
     has_gpus = bool(options.get("num_gpus"))
     # The driver plans where it is, since it may have no GPU.
     planned = replace(task, pipeline=with_devices(task.pipeline, lambda _: None)).job(schema).plan
     nbytes = _BATCHES_A_TASK * batching.ACCELERATOR_BYTES if has_gpus else batching.TASK_BYTES
     rows = batching.rows_within(nbytes, planned.usual_row_bytes)
-    if wanted := planned.set_batch_rows:
+    if wanted := max((each.rows for each in planned.models if each.has_set_rows), default=0):
         rows = max(_BATCHES_A_TASK, rows // wanted) * wanted
     if has_gpus:
         task = replace(task, pipeline=with_devices(task.pipeline, lambda device: device or "cuda"))
@@ -183,7 +186,7 @@ def _mapped(
     asks_for_tasks = (
         isinstance(options.get("compute"), data.TaskPoolStrategy) or options.keys() & _FOR_TASKS
     )
-    if not steps_of(task.pipeline).models or asks_for_tasks:
+    if not steps_of(task.pipeline).resources or asks_for_tasks:
         return dataset.map_batches(task.apply, **options)
     cores = import_extra("ray", "ray").cluster_resources().get("CPU", 1)
     each = cast(float, options.get("num_cpus") or 1)
@@ -210,7 +213,7 @@ def run_tasks(
         raise TensorError(
             f"Ray's cluster cannot be reached ({error}). Check RAY_ADDRESS."
         ) from error
-    has_model = any(steps_of(each).models for each in tasks[0].pipelines.values())
+    has_model = any(steps_of(each).resources for each in tasks[0].pipelines.values())
     results = _on_actors(ray, tasks, on_gpus) if has_model else _in_tasks(ray, tasks)
     try:
         with closing(results):

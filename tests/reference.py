@@ -8,7 +8,7 @@ import pyarrow as pa
 from PIL import Image
 
 import arrowshape as ash
-from arrowshape.engine.steps import STEPS
+from arrowshape.verbs.declaring import VERBS
 
 _OPERATORS = {
     **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide},
@@ -158,7 +158,7 @@ def _step(x, spec, after, /, verb, **given):
             return (np.log(x.astype("float64")) / np.log(given.get("base", np.e))).astype(dtype)
         case "sigmoid":
             return (1 / (1 + np.exp(-x.astype("float64")))).astype(dtype)
-        case _ if STEPS[verb].__module__.endswith("geometry"):
+        case _ if VERBS[verb].__module__.endswith("geometry"):
             raise Unfollowable  # These are compared with transformers.
     return x
 

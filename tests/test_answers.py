@@ -202,13 +202,13 @@ def test_series_and_arrays_stand_for_lists():
         ("flatten().tensor.top_k(1, labels={1: 'a'})", "index 0"),
         ("dot([1, 2])", "has 3 values"),
         ("dot(np.ones((2, 3)))", "Transpose"),
-        ("dot([1, None, 2])", "finite numbers"),
+        ("dot([1, None, 2])", "array of numbers"),
         ("dot(pl.col('t').tensor.flip('C'))", "other names or labels"),
-        ("mean(0, mask='t')", "one axis"),
+        ("mean(0, mask='t')", "must cover"),
         ("quantize(0)", "positive"),
         ("quantize(1, zero_point=128)", "not a int8"),
-        ("fill_null(0.5)", "not a uint8"),
-        ("sum().tensor.flip(0)", "concat_arr"),
+        ("fill_null(0.5)", "does not fit uint8"),
+        ("sum().tensor.flip(0)", "arrowshape.stack"),
     ],
 )
 def test_mistakes_fail_when_the_query_is_planned(call, message):

@@ -118,7 +118,7 @@ def test_show_draws_what_preview_draws(run):
         ("apply flat.parquet out.parquet --column t --pipeline flat.parquet", "not valid JSON"),
         ("apply flat.parquet out.parquet --column t --pipeline p.json --canonical", "Use one"),
         ("show flat.parquet --column t -o grid.png", "retype"),
-        ("show shards --column t -o grid.png", "earlier shards"),
+        ("show shards --column t -o grid.png", "earlier files"),
         ("show shards/a.parquet --column t -o grid.txt", ".png"),
     ],
 )

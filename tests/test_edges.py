@@ -140,7 +140,7 @@ def test_dot_of_two_columns_checks_labels_and_shapes():
         dot(rgb, bgr)
     rows, column = ragged([(2, 3), (4, 3)], "float64")
     assert rows_of(dot(column, column)) == [(row * row).sum(1).tolist() for row in rows]
-    with pytest.raises(ash.TensorError, match="shapes"):
+    with pytest.raises(ash.TensorError, match="has the shape"):
         dot(column, ragged([(2, 3), (1, 3)], "float64")[1])
 
 

@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 import arrowshape as ash
 from arrowshape.cli.steps import parse_order, parse_shape
 from arrowshape.columns.foreign import READERS
-from arrowshape.engine.steps import STEPS
 from arrowshape.types.metadata import OUR_NAMES
+from arrowshape.verbs.declaring import VERBS
 from tests.helpers import HWC, fixed_lists, pixels, run_python, with_extension
 from tests.reference import Misfit, Unfollowable, follow
 from tests.saved_steps import fitting_steps
@@ -269,7 +269,7 @@ def test_spec_json(text):
     assert spec is None or ash.TensorSpec.from_json(spec.to_json()) == ash.spec_of(spec.to_arrow())
 
 
-EVERY_VERB = st.sampled_from(sorted(STEPS)).map(
+EVERY_VERB = st.sampled_from(sorted(name for name, each in VERBS.items() if not each.unsaved)).map(
     lambda verb: {"verb": verb, **VALID_ARGUMENTS.get(verb, {})}
 )
 

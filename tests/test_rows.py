@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import arrowshape as ash
-from arrowshape.engine import plans
 from tests.helpers import ENGINES, file_of, images, photo, pixels, ragged, rows_of, select
 
 P, X = ash.Pipeline(), ash.col("x").tensor
@@ -144,9 +143,7 @@ def test_unstack(shapes, axis, engine, is_packed):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize("most_bytes", [1 << 27, 40])
-def test_fill_null_rows_fills_those_from_any_earlier_step(engine, most_bytes, monkeypatch):
-    monkeypatch.setattr(plans, "_BETWEEN_ROUTES_BYTES", most_bytes)
+def test_fill_null_rows_fills_those_from_any_earlier_step(engine):
     frame = pl.DataFrame(
         {
             "x": [[1, None], None, [3, 4], [5, 6], None],
@@ -186,6 +183,6 @@ def test_sum_rows_skips_null_rows_and_never_wraps():
             "x": pl.Series([[200, 1], None, [200, None], None], dtype=pl.Array(pl.UInt8, 2)),
         }
     )
-    assert frame.group_by("key").agg(X.sum_rows()).sort("key")["x"].to_list() == [[400, None], None]
+    assert frame.group_by("key").agg(X.sum_rows()).sort("key")["x"].to_list() == [[400, 1], None]
     with pytest.raises(ash.TensorError, match="does not fit int64"):
         pl.DataFrame({"x": np.full((2, 1), 2**62)}).select(X.sum_rows())

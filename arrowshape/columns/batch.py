@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from itertools import accumulate, pairwise
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from arrowshape.columns import flat
 from arrowshape.columns.ragged import Ragged
 from arrowshape.columns.rows import Rows
 from arrowshape.support.arrays import Array
@@ -65,12 +67,50 @@ def ragged(batch: Batch) -> Ragged:
 
 
 def joined(batches: Sequence[Batch]) -> Batch:
-    """Join batches of one kind that have no null rows."""
+    """Join batches of one kind."""
     if len(batches) == 1:
         return batches[0]
+    if any(batch.has_null_rows for batch in batches):
+        marks = [batch.valid() for batch in batches]
+        live = [batch.kept(valid) for batch, valid in zip(batches, marks, strict=True)]
+        return joined(live).spread(np.concatenate(marks))
     columns = zip(*(batch.parts for batch in batches), strict=True)
     parts = [_concatenated(column) for column in columns]
     return Fields(parts) if isinstance(batches[0], Fields) else parts[0]
+
+
+def repeated(batch: Batch, count: int) -> Batch:
+    """Make `count` rows of a batch that has that many, or one."""
+    if len(batch) == count:
+        return batch
+    if isinstance(batch, Fields):
+        return Fields([cast(Tensors, repeated(part, count)) for part in batch.parts])
+    first = np.zeros(count, np.int64)
+    if isinstance(batch, Rows):
+        return Rows.of(batch.to_lists().take(first))
+    values = flat.large_lists(batch.values, batch.offsets, None).take(first).flatten()
+    return Ragged(values, batch.shapes[first], batch.valid()[first])
+
+
+def replaced(batch: Tensors, marks: NDArray[np.bool_], rows: Tensors) -> Tensors:
+    """Put `rows`, which hold numbers and are not null, in the marked places."""
+    valid = batch.valid() | marks
+    if isinstance(batch, Ragged):
+        both = [flat.large_lists(each.values, each.offsets, None) for each in (batch, ragged(rows))]
+        order = np.where(marks, len(batch) + np.cumsum(marks) - 1, np.arange(len(batch)))
+        shapes = np.concatenate([batch.shapes, ragged(rows).shapes])[order]
+        return Ragged(pa.concat_arrays(both).take(order).flatten(), shapes, valid)
+
+    def merged(own: Array, other: Array) -> Array:
+        result = own.copy()
+        result.reshape(len(marks), -1)[marks] = other.reshape(-1, fixed(batch).size)
+        return result
+
+    slots = None
+    if batch.has_null_elements() or rows.has_null_values:
+        slots = flat.pack(merged(flat.valid(batch.values), flat.valid(rows.values)))
+    values = flat.from_numbers(merged(batch.numbers(), rows.numbers()), slots)
+    return Rows(values, batch.size, None if valid.all() else flat.pack(valid))
 
 
 def _concatenated(parts: Parts) -> Tensors:
@@ -87,8 +127,14 @@ class Chunks:
         self._batches = batches
         self.starts = [0, *accumulate(map(len, batches))]
 
-    def valid(self) -> NDArray[np.bool_]:
-        return np.concatenate([np.zeros(0, bool), *(batch.valid() for batch in self._batches)])
+    def __len__(self) -> int:
+        return self.starts[-1]
+
+    def take(self, start: int, stop: int) -> Batch:
+        """This copies only where the range crosses the end of a chunk."""
+        if len(self._batches) == 1 and stop - start == len(self):
+            return self._batches[0]
+        return joined([piece for _, piece in self.pieces(start, stop)])
 
     def pieces(self, start: int, stop: int) -> Iterator[tuple[slice, Batch]]:
         """Give a range of rows, as the part of it that lies in each batch."""
@@ -114,4 +160,4 @@ def side_by_side(columns: Sequence[Sequence[Batch]]) -> list[Fields]:
 def variable_sizes(parts: Parts) -> Array | None:
     """Count each row's values in the parts that are ragged, if any is."""
     sizes = [np.diff(part.offsets) for part in parts if isinstance(part, Ragged)]
-    return np.sum(sizes, axis=0) if sizes else None
+    return reduce(np.add, sizes) if sizes else None

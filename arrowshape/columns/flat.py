@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from arrowshape.support.arrays import Array, DType
-from arrowshape.types.value_types import ARROW_TYPES, NUMPY_TYPES
+from arrowshape.types.value_types import ARROW_TYPES, NUMPY_TYPES, WITHOUT_VIEWS
 
 _SMALL_COUNT = 1 << 12
 
@@ -113,3 +113,10 @@ def nulls_only_under(null_rows: NDArray[np.intp], child: pa.Array, size: int) ->
         windows = sliding_window_view(bitmap, len(mask))[first_bytes[phases == phase]]
         covered += int(np.bitwise_count(~windows & mask).sum())
     return bool(covered == child.null_count)
+
+
+def with_nulls_at(array: pa.Array, rows: NDArray[np.intp]) -> pa.Array:
+    is_kept = np.ones(len(array), bool)
+    is_kept[rows] = False
+    array = array.cast(WITHOUT_VIEWS[array.type]) if array.type in WITHOUT_VIEWS else array
+    return array.take(from_numbers(np.arange(len(array)), pack(is_kept)))

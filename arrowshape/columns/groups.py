@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -15,7 +14,7 @@ from arrowshape.columns.batch import Tensors
 from arrowshape.columns.ragged import Ragged
 from arrowshape.columns.rows import Rows
 from arrowshape.support.arrays import Array, DType
-from arrowshape.types.shapes import Shape
+from arrowshape.types.shapes import Shape, fixed_count, fixed_sizes
 
 Indices: TypeAlias = NDArray[np.intp]
 
@@ -31,7 +30,7 @@ class Stack(NamedTuple):
 
 def stacked(rows: Tensors, shape: Shape) -> Stack:
     values, valid = _slots(rows)
-    whole = (len(rows), *shape)
+    whole = (len(rows), *fixed_sizes(shape))
     return Stack(values.reshape(whole), None if valid is None else valid.reshape(whole))
 
 
@@ -39,12 +38,15 @@ def shapes_in(
     batches: Sequence[Tensors], shapes: Sequence[Shape]
 ) -> Iterator[tuple[Indices, list[Shape]]]:
     """Group the rows that agree in shape within every batch, and give those shapes."""
-    keys = [batch.shapes for batch in batches if isinstance(batch, Ragged)]
-    for rows in equal_rows(np.hstack(keys)) if keys else [np.arange(len(batches[0]))]:
+    count = max(map(len, batches))
+    keys = [each.shapes for each in batches if isinstance(each, Ragged) and len(each) == count]
+    for rows in equal_rows(np.hstack(keys)) if keys else [np.arange(count)]:
         yield (
             rows,
             [
-                tuple(batch.shapes[rows[0]].tolist()) if isinstance(batch, Ragged) else shape
+                tuple(batch.shapes[rows[0] % len(batch)].tolist())
+                if isinstance(batch, Ragged)
+                else shape
                 for batch, shape in zip(batches, shapes, strict=True)
             ],
         )
@@ -59,8 +61,11 @@ def equal_rows(table: Array) -> list[Indices]:
 def by_shape(
     batches: Sequence[Tensors], shapes: Sequence[Shape]
 ) -> Iterator[tuple[Indices, list[Stack]]]:
-    """Stack the rows that agree in shape within every batch. No row may be null."""
-    if not any(isinstance(batch, Ragged) for batch in batches):
+    """Stack the rows that agree in shape within every batch. No row may be null.
+
+    A batch of one row stands for every row, and is not copied.
+    """
+    if all(isinstance(each, Rows) and len(each) == len(batches[0]) for each in batches):
         yield np.arange(len(batches[0])), list(map(stacked, batches, shapes))
         return
     slots = [_slots(batch) for batch in batches]
@@ -72,14 +77,15 @@ def cropped(batch: Tensors, shapes: Array, starts: Array, stops: Array) -> Ragge
     """Copy a box out of each row. The tables have a line for each, and no row may be null."""
     kept = stops - starts
     tables = shapes, starts, stops, kept
-    sources, targets = (flat.offsets_of(each.prod(1)).tolist() for each in (shapes, kept))
+    sizes, targets = shapes.prod(1).tolist(), flat.offsets_of(kept.prod(1)).tolist()
+    sources = flat.offsets_of(shapes.prod(1) * (len(batch) > 1)).tolist()
 
     def boxes(values: Array) -> Array:
         result = flat.allocate(targets[-1], values.dtype)
         for row, (shape, start, stop, box) in enumerate(
             zip(*(each.tolist() for each in tables), strict=True)
         ):
-            whole = values[sources[row] : sources[row + 1]].reshape(shape)
+            whole = values[sources[row] : sources[row] + sizes[row]].reshape(shape)
             result[targets[row] : targets[row + 1]].reshape(box)[...] = whole[
                 *map(slice, start, stop)
             ]
@@ -103,7 +109,7 @@ def gathered(
         shapes[rows] = stack.values.shape[1:] or 1
     if len(groups) == 1 and groups[0][1].valid is None and dtype.kind != "O":
         whole = np.ascontiguousarray(groups[0][1].values, dtype).reshape(-1)
-        return Ragged(whole, shapes) if None in shape else Rows(whole, math.prod(shape))
+        return Ragged(whole, shapes) if None in shape else Rows(whole, fixed_count(shape))
     offsets = flat.offsets_of(shapes.prod(axis=1))
     values: Array | pa.Array = np.empty(offsets[-1], dtype)
     has_nulls = any(stack.valid is not None for _, stack in groups)
@@ -116,7 +122,7 @@ def gathered(
         values = flat.from_numbers(values, flat.pack(valid))
     elif dtype.kind == "O":
         values = pa.array(values, pa.large_string())
-    return Ragged(values, shapes) if None in shape else Rows(values, int(np.prod(shape)))
+    return Ragged(values, shapes) if None in shape else Rows(values, fixed_count(shape))
 
 
 def unstacked(stack: Stack, size: int) -> Rows:
@@ -124,6 +130,21 @@ def unstacked(stack: Stack, size: int) -> Rows:
     if stack.valid is None:
         return Rows(values, size)
     return Rows(flat.from_numbers(values, flat.pack(stack.valid.ravel())), size)
+
+
+def with_null_elements(
+    values: Array, size: int, marks: Sequence[tuple[Indices, Array]], valid: NDArray[np.bool_]
+) -> Rows:
+    """Wrap flat values, given which rows are valid, and which elements of some of them."""
+    validity = None if valid.all() else flat.pack(valid)
+    if validity is not None:
+        values.reshape(-1, size)[~valid] = 0
+    if not marks:
+        return Rows(values, size, validity)
+    slots = np.ones((len(valid), size), bool)
+    for rows, each in marks:
+        slots[rows] = each.reshape(len(rows), size)
+    return Rows(flat.from_numbers(values, flat.pack(slots.ravel())), size, validity)
 
 
 def _slots(batch: Tensors) -> Stack:
@@ -136,10 +157,13 @@ def _slots(batch: Tensors) -> Stack:
 
 
 def _picked(batch: Tensors, shape: Shape, slots: Stack, rows: Indices) -> Stack:
-    starts = batch.offsets[rows] if isinstance(batch, Ragged) else rows * batch.size
-    size = math.prod(shape)
+    own = rows if len(batch) > 1 else rows[:1] * 0
+    starts = batch.offsets[own] if isinstance(batch, Ragged) else own * batch.size
+    size, sizes = fixed_count(shape), fixed_sizes(shape)
 
     def pick(values: Array) -> Array:
+        if len(own) < len(rows):
+            return np.broadcast_to(values.reshape(sizes), (len(rows), *sizes))
         if starts[-1] - starts[0] == (len(rows) - 1) * size:
             values = values[starts[0] : starts[-1] + size]
         elif size < _LONG_ROW:

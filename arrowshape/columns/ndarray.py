@@ -17,12 +17,12 @@ from arrowshape.columns.recognize import column_type
 from arrowshape.columns.rows import Rows
 from arrowshape.columns.storage.base import ColumnType
 from arrowshape.columns.storage.binary import Bytes
-from arrowshape.columns.storage.plain import Struct
+from arrowshape.columns.storage.plain import Scalars, Struct
 from arrowshape.columns.storage.variable import narrowed, stored_like
 from arrowshape.errors import TensorError, shown
 from arrowshape.support import parsing
 from arrowshape.support.arrays import Array
-from arrowshape.types.shapes import could_match
+from arrowshape.types.shapes import could_match, fixed_count
 from arrowshape.types.spec import TensorSpec
 from arrowshape.types.value_types import ARROW_TYPES, NUMPY_TYPES
 
@@ -70,7 +70,7 @@ def from_numpy(
         spec, batch = _of_list(array)
     elif isinstance(array, np.ndarray):
         spec = column_type(array).spec
-        batch = Rows(_flat_values(array, spec.value_type), spec.size)
+        batch = Rows(_flat_values(array, spec.value_type), fixed_count(spec.shape))
     else:
         raise TensorError(
             f"from_numpy needs a NumPy array or a list of them, not a {type(array).__name__}. "
@@ -149,15 +149,18 @@ def iter_numpy(column: Column) -> Iterator[Array | None]:
     )
 
 
-def read_array(array: Array, source: ColumnType) -> Rows:
+def read_array(array: Array, source: ColumnType) -> Batch:
     if array.dtype in ARROW_TYPES and type(array) is np.ndarray and array.flags.aligned:
-        return Rows(array.ravel(), 1 if source.stored is None else source.stored.size)
+        return Rows(array.ravel(), source.count)
     if np.ma.is_masked(array):
         raise TensorError(
             "A masked array's nulls would be lost. Fill it, or wrap it with from_numpy."
         )
+    if array.ndim == 1 and not isinstance(source.storage, Scalars):
+        kind = pa.large_binary() if isinstance(source.storage, Bytes) else pa.large_string()
+        return source.read(_flat_values(array, kind))
     values = _flat_values(array, source.value_type)
-    return Rows.of_plain(values) if source.stored is None else Rows(values, source.stored.size)
+    return Rows.of_plain(values) if source.stored is None else Rows(values, source.count)
 
 
 def written_as_numpy(batch: Batch, output: ColumnType) -> Any:

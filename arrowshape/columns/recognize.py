@@ -14,7 +14,7 @@ import pyarrow as pa
 from arrowshape.columns import foreign
 from arrowshape.columns.storage import plain
 from arrowshape.columns.storage.base import ColumnType
-from arrowshape.columns.storage.binary import Bytes, Packed
+from arrowshape.columns.storage.binary import FILES, Bytes, Packed
 from arrowshape.columns.storage.fixed import Flat
 from arrowshape.columns.storage.lists import Lists
 from arrowshape.columns.storage.others import BFloat16
@@ -44,6 +44,11 @@ def spec_of(x: Any) -> TensorSpec:
 
 def column_type(x: object) -> ColumnType:
     if isinstance(x, np.ndarray):
+        holds_objects = x.dtype == object and x.ndim == 1
+        if holds_objects and isinstance(
+            next((each for each in x if each is not None), None), bytes
+        ):
+            return FILES
         return _of_numpy(x.dtype, x.shape[1:] if x.ndim else None)
     if isinstance(x, pa.Array | pa.ChunkedArray):
         return _of_arrow(x.type)

@@ -3,22 +3,68 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal
+from functools import partial
+from typing import Annotated, Literal
 
-from arrowshape.dialects.reshape_steps import NcnnReshape, OnnxReshape, TfliteReshape
+from arrowshape.engine.flow import Flow
 from arrowshape.errors import TensorError, prefixed, shown
-from arrowshape.pipeline import Pipeline, pipeline_of
+from arrowshape.pipeline import Pipeline, as_dialect
 from arrowshape.support import parsing
+from arrowshape.types.shapes import fixed_sizes
+from arrowshape.verbs.arguments import Integer
+from arrowshape.verbs.declaring import Arguments, verb, verb_with
+from arrowshape.verbs.layout.moves import reshape
+from arrowshape.verbs.layout.shapes import declared, flatten, inferred, target_shape
+
+_shape_with_zeros = partial(target_shape, least=0)
+_NCNN_ABSENT = -233
 
 
+def _reshaped(flow: Flow, sizes: Sequence[int], *, channel_last: bool = False) -> Flow:
+    shape = inferred(sizes, flow.fixed_spec)
+    if channel_last:
+        return reshape(flow, shape, mode="channel_last")
+    # A ported reshape means what it says, even where it looks like a mistaken permute.
+    return declared(flow if shape == flow.spec.shape else flatten(flow), shape)
+
+
+def _is_an_ncnn_shape(arguments: Arguments) -> None:
+    arguments |= {name: None for name in "hcd" if arguments[name] == _NCNN_ABSENT}
+    given = "".join(name for name in "cdhw" if arguments[name] is not None)
+    if given not in ("w", "hw", "chw", "cdhw"):
+        raise TensorError(
+            "ncnn's shapes are (w), (h, w), (c, h, w) and (c, d, h, w). Give c only with h, and d "
+            "only with c."
+        )
+    _shape_with_zeros([arguments[name] for name in given], "the target")
+
+
+def _starts_with_the_batch(arguments: Arguments) -> None:
+    new_shape, layout = arguments.values()
+    if new_shape[0] not in (1, -1):
+        raise TensorError(
+            f"new_shape starts with the batch, which is 1 for a row, not {new_shape[0]}. Start it "
+            "with 1 or -1."
+        )
+    if layout == "CHW" and len(new_shape) not in (3, 4):
+        raise TensorError(
+            f"The Core ML delegate takes a new_shape of 3 or 4 entries, not {len(new_shape)}. Add "
+            "sizes of 1, or use layout='HWC'."
+        )
+
+
+@as_dialect
+@verb_with(check=_is_an_ncnn_shape)
 def ncnn_reshape(
-    w: int,
-    h: int | None = None,
-    c: int | None = None,
+    flow: Flow,
+    /,
+    w: Integer,
+    h: Integer | None = None,
+    c: Integer | None = None,
     *,
-    d: int | None = None,
+    d: Integer | None = None,
     permute: bool = False,
-) -> Pipeline:
+) -> Flow:
     """Reshape to ``(c, d, h, w)``, less what is absent, as ncnn's Reshape layer does.
 
     0 keeps the input's size of that name, or is 1 if it has none; -1 is inferred.
@@ -41,10 +87,26 @@ def ncnn_reshape(
     >>> ash.dialects.ncnn_reshape(0, -1).output_spec(ash.TensorSpec("f32", (2, 3, 4))).shape
     (6, 4)
     """
-    return pipeline_of(NcnnReshape.of(w=w, h=h, c=c, d=d, permute=permute))
+    shape = fixed_sizes(flow.fixed_spec.shape)
+    if (rank := len(shape)) > 4:
+        raise TensorError(
+            f"An ncnn tensor has at most 4 axes, but this has {rank}. Flatten it first."
+        )
+    have = dict(zip("cdhw" if rank == 4 else "chw"[-rank:], shape, strict=True))
+    given = {"c": c, "d": d, "h": h, "w": w}
+    sizes = [size or have.get(name, 1) for name, size in given.items() if size is not None]
+    return _reshaped(flow, sizes, channel_last=permute)
 
 
-def tflite_reshape(new_shape: Sequence[int], *, layout: Literal["HWC", "CHW"] = "HWC") -> Pipeline:
+@as_dialect
+@verb_with(check=_starts_with_the_batch)
+def tflite_reshape(
+    flow: Flow,
+    /,
+    new_shape: Annotated[Sequence[int], target_shape],
+    *,
+    layout: Literal["HWC", "CHW"] = "HWC",
+) -> Flow:
     """Reshape as TFLite's RESHAPE does. `new_shape` starts with the batch, which is 1 for a row.
 
     With ``layout="CHW"``, the input and the output are in Core ML's storage, as TFLite's
@@ -63,10 +125,22 @@ def tflite_reshape(new_shape: Sequence[int], *, layout: Literal["HWC", "CHW"] = 
     >>> reshape.output_spec(ash.TensorSpec("f32", (2, 3, 4))).shape
     (6, 1, 4)
     """
-    return pipeline_of(TfliteReshape.of(new_shape=new_shape, layout=layout))
+    batch, *sizes = inferred(new_shape, flow.fixed_spec)
+    if batch != 1:
+        raise TensorError(
+            f"The batch must come out as 1 for a row, but comes out as {batch}. Give sizes after "
+            f"it whose product is {flow.spec.size}."
+        )
+    if layout == "HWC":
+        return _reshaped(flow, sizes or [1])
+    height, width, channels = [1, *sizes][-3:]
+    # Where the channel count stays the same, the moves cancel and nothing is copied.
+    return _reshaped(flow, [channels, height, width], channel_last=True)
 
 
-def onnx_reshape(shape: Sequence[int]) -> Pipeline:
+@as_dialect
+@verb
+def onnx_reshape(flow: Flow, /, shape: Annotated[Sequence[int], _shape_with_zeros]) -> Flow:
     """Reshape one row as ONNX's Reshape does: 0 copies the size at its position; -1 is inferred.
 
     Parameters
@@ -79,7 +153,13 @@ def onnx_reshape(shape: Sequence[int]) -> Pipeline:
     >>> ash.dialects.onnx_reshape([0, -1]).output_spec(ash.TensorSpec("f32", (2, 3, 4))).shape
     (2, 12)
     """
-    return pipeline_of(OnnxReshape.of(shape=shape))
+    own = fixed_sizes(flow.fixed_spec.shape)
+    if 0 in shape[len(own) :]:
+        raise TensorError(
+            f"A 0 copies the size at its position, but a row has only {len(own)} axes. Give "
+            "that size."
+        )
+    return _reshaped(flow, [size or own[axis] for axis, size in enumerate(shape)])
 
 
 def mlnet_extract_pixels(

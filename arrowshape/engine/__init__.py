@@ -1,1 +1,1 @@
-"""Lowering, fusion, the plan and its stages. Nothing here knows a verb by name."""
+"""Lower steps, fuse their work, and run it. The engine names no verb, and a model is an op."""

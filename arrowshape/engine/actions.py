@@ -13,7 +13,7 @@ from arrowshape.engine.view import View
 from arrowshape.errors import RowError
 from arrowshape.kernels.copy.nest import Operation, Operator, can_overflow, fitting_range
 from arrowshape.support.arrays import Array, DType
-from arrowshape.types.shapes import Shape
+from arrowshape.types.shapes import Shape, fixed_sizes
 
 
 class Term(NamedTuple):
@@ -35,9 +35,9 @@ class Action:
     """Whether a result of variable sizes may be larger than the types on both sides tell."""
 
     @property
-    def sides(self) -> int:
-        """How many second columns `run` is given."""
-        return 0
+    def sides(self) -> tuple[int, ...]:
+        """Which of the plan's second columns `run` is given."""
+        return ()
 
     @property
     def row_multiple(self) -> int:
@@ -102,7 +102,7 @@ class Regroup(Move):
     """The axes that give the variable sizes of `shape`, in order."""
 
     def on_view(self, view: View) -> View | None:
-        return view.regrouped(self.shape)
+        return view.regrouped(fixed_sizes(self.shape))
 
     def apply(self, values: Array) -> Array:
         sizes = (values.shape[axis + 1] for axis in self.variable_axes)
@@ -144,14 +144,6 @@ class Convert(Action):
             Term(each.operator, np.array(each.constants, self.dtype).reshape(-1, *[1] * after))
             for each in self.operations
         ]
-
-
-@dataclass(frozen=True)
-class Revised(Action):
-    """No work: marks a result that an earlier release gave otherwise, so its outputs are stale."""
-
-    name: str
-    """Receipts hash it, so it never changes."""
 
 
 def cannot_cast(value: object, dtype: DType, row: int) -> RowError:

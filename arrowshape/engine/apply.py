@@ -14,11 +14,13 @@ from arrowshape.columns.batch import Fields, side_by_side
 from arrowshape.columns.chunks import Column, Made, read_chunks, written_like
 from arrowshape.columns.ndarray import ONE_ROW_HINT, read_array, written_as_numpy
 from arrowshape.columns.recognize import column_type
+from arrowshape.columns.rows import Rows
 from arrowshape.columns.storage.binary import Bytes
 from arrowshape.columns.storage.plain import leaves, struct
 from arrowshape.engine import expression
-from arrowshape.engine.eager import map_column, side_type
-from arrowshape.engine.plans import Chain, Plan, forget_functions, plan
+from arrowshape.engine.columns import map_column, side_type
+from arrowshape.engine.plans import Plan, plan
+from arrowshape.engine.steps import Chain
 from arrowshape.errors import OutputChanged, TensorError
 from arrowshape.support import parsing
 from arrowshape.support.arrays import Array
@@ -29,9 +31,10 @@ def apply_steps(steps: Chain, column: Any, sides: Sequence[Any] = ()) -> Any:
     """`sides` are the steps' second columns, of the same kind as `column`."""
     if type(column) is np.ndarray and column.dtype in ARROW_TYPES and column.flags.aligned:
         planned = _array_plan(steps, column)
-        if 0 < len(column) <= planned.served_rows:
+        if 0 < len(column) <= planned.few_rows and not planned.moves_nothing:
             try:
-                return planned.serve(column)
+                rows = Rows(column.ravel(), column.size // len(column))
+                return written_as_numpy(planned.served(rows), planned.output)
             except OutputChanged:
                 pass  # The longer way finds out why.
     return replanning(steps, partial(_applied, steps, column, sides))
@@ -42,7 +45,7 @@ def replanning(steps: Chain, work: Callable[[], Made]) -> Made:
     try:
         return work()
     except OutputChanged:
-        if not forget_functions(steps):
+        if not steps.forget():
             raise
     return work()
 
@@ -76,7 +79,7 @@ def _on_fields(steps: Chain, columns: dict[str, Any]) -> Any:
     planned = plan(steps, struct(dict(zip(names, map(column_type, given), strict=True))))
     fields = leaves(planned.source)
     if all(isinstance(each, np.ndarray) for each in given):
-        (batch,) = planned.run([Fields(list(map(read_array, given, fields)))])
+        (batch,) = planned.run([Fields([each.parts[0] for each in map(read_array, given, fields)])])
         return written_as_numpy(batch, planned.output)
     parts = [
         [read_array(each, field)] if isinstance(each, np.ndarray) else read_chunks(each, field)

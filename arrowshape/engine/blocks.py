@@ -1,149 +1,175 @@
-"""Rows on their way through a plan. Their numbers travel with them."""
+"""Ranges of a column on their way through a plan, and the results that they end in."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
-from numpy.typing import NDArray
 
-from arrowshape.columns import flat
-from arrowshape.columns.batch import Batch, Chunks, Parts, fixed, joined, side_by_side
+from arrowshape.columns import flat, groups
+from arrowshape.columns.batch import Batch, Chunks, Parts, Tensors, fixed, joined, repeated
 from arrowshape.columns.groups import Indices
-from arrowshape.columns.ragged import Ragged
-from arrowshape.columns.rows import Rows
+from arrowshape.columns.results import null_rows
 from arrowshape.columns.storage.base import ColumnType
-from arrowshape.engine.ops import Op, Out
+from arrowshape.engine.ops import Out
+from arrowshape.support import batching
 from arrowshape.support.arrays import Array
-from arrowshape.types.shapes import fixed_count
 from arrowshape.types.value_types import NUMPY_TYPES
+
+_SMALL_CHUNK_BYTES = 1 << 17
+"""Smaller chunks are joined, since a block for each would cost more than the copy."""
+
+
+class Job:
+    """One column's way through a plan. A column of one row, beside longer ones, is repeated."""
+
+    def __init__(
+        self, chunks: Sequence[Batch], sides: Sequence[Sequence[Batch]] = (), first_row: int = 0
+    ) -> None:
+        """Errors count its rows from `first_row`."""
+        self.first_row = first_row
+        self._column, self._sides = Chunks(chunks), [*map(Chunks, sides)]
+        lengths = (len(each) for each in (self._column, *self._sides))
+        self.count = next((each for each in lengths if each != 1), 1)
+
+    def blocks(self, row_bytes: int) -> Iterator[Block]:
+        """Give the whole column, cut where a chunk of any input ends."""
+        inputs = [each for each in (self._column, *self._sides) if len(each) == self.count]
+        least, start = batching.rows_within(_SMALL_CHUNK_BYTES, row_bytes), 0
+        ends = sorted({end for each in inputs for end in each.starts[1:]} - {0})
+        for previous, end, following in zip_longest([0, *ends][:-1], ends, ends[1:]):
+            is_by_a_large_chunk = following is None or max(end - previous, following - end) >= least
+            if is_by_a_large_chunk or end - start >= 8 * least:
+                yield Block(self, start, end, _range_of(self._column, start, end))
+                start = end
+
+    def side(self, index: int, block: Block) -> Tensors:
+        return _range_of(self._sides[index], block.start, block.stop).parts[0]
+
+    def cut_like_its_chunks(self, whole: Batch) -> list[Batch]:
+        starts = self._column.starts
+        if len(starts) == 2 or len(self._column) != self.count:
+            return [whole]
+        return [whole.slice(start, stop - start) for start, stop in pairwise(starts)]
+
+
+def _range_of(column: Chunks, start: int, stop: int) -> Batch:
+    return column.take(0, 1) if len(column) == 1 else column.take(start, stop)
 
 
 class Block(NamedTuple):
-    """Rows of which none is null."""
+    """A range of a job's rows. One thread works on it."""
 
-    rows: Indices
-    """Their numbers in the whole column."""
-    batch: Batch
-    sides: Parts = ()
-    """The same rows of the second columns that no op has taken yet."""
+    job: Job
+    start: int
+    stop: int
+    batch: Batch | None
+    """`None` if every row is null. A batch of one row stands for them all."""
+    rows: Indices | None = None
+    """The numbers of the batch's rows, once null rows have been left out."""
 
-    def slice(self, start: int, stop: int) -> Block:
-        sides = [side.slice(start, stop - start) for side in self.sides]
-        return Block(self.rows[start:stop], self.batch.slice(start, stop - start), sides)
+    @property
+    def size(self) -> int:
+        if self.batch is None:
+            return 0
+        return self.stop - self.start if self.rows is None else len(self.rows)
 
-    def kept(self, marks: NDArray[np.bool_]) -> Block:
-        sides = [side.kept(marks) for side in self.sides]
-        return Block(self.rows[marks], self.batch.kept(marks), sides)
+    def numbers(self) -> Indices:
+        return np.arange(self.start, self.start + self.size) if self.rows is None else self.rows
+
+    def number_in_errors(self, place: int) -> int:
+        return self.job.first_row + int(self.numbers()[place])
+
+    def slice(self, first: int, last: int) -> Block:
+        """Cut by places in the batch. Null rows go with the row before them."""
+        if self.batch is None or last - first == self.size:
+            return self
+        batch = self.batch if len(self.batch) == 1 else self.batch.slice(first, last - first)
+        if self.rows is None:
+            return Block(self.job, self.start + first, self.start + last, batch)
+        start = int(self.rows[first]) if first else self.start
+        stop = int(self.rows[last]) if last < self.size else self.stop
+        return Block(self.job, start, stop, batch, self.rows[first:last])
+
+    def live(self, sides: Parts = ()) -> tuple[Block, Parts]:
+        """Leave out the rows that are null here, or in the same range of a second column."""
+        batch = self.batch
+        if batch is None:
+            return self, ()
+        has_nulls = batch.has_null_rows or any(side.has_null_rows for side in sides)
+        if not has_nulls and (self.rows is None or not sides):
+            return self, sides
+        places, is_live = self.numbers() - self.start, np.zeros(self.stop - self.start, bool)
+        is_live[places] = batch.valid()
+        for side in sides:
+            is_live &= side.valid()
+        if not is_live.any():
+            return self._replace(batch=None), ()
+        batch = batch if len(batch) == 1 else batch.kept(is_live[places])
+        sides = [side if len(side) == 1 else side.kept(is_live) for side in sides]
+        return self._replace(batch=batch, rows=self.start + np.flatnonzero(is_live)), sides
+
+    def whole(self, column: ColumnType) -> Batch:
+        """Give a row for each of the range, with the null ones in their places."""
+        block = self if self.rows is None else self.live()[0]
+        if block.batch is None:
+            return null_rows(column, self.stop - self.start)
+        batch = repeated(block.batch, block.size)
+        if block.rows is None:
+            return batch
+        valid = np.zeros(self.stop - self.start, bool)
+        valid[block.rows - self.start] = True
+        return batch.spread(valid)
 
 
-class Span:
-    """Columns in chunks, from which any range of the rows that are not null can be taken."""
-
-    def __init__(self, columns: Sequence[Sequence[Batch]], numbers: Indices | None = None) -> None:
-        """The first is the column itself. `numbers` are its rows', unless they count from zero."""
-        self._columns = columns
-        self._chunked = [Chunks(each) for each in columns]
-        self._valid = np.logical_and.reduce([each.valid() for each in self._chunked])
-        self._live = np.flatnonzero(self._valid)
-        self.rows = self._live if numbers is None else numbers
-
-    @classmethod
-    def of(cls, block: Block) -> Span:
-        return cls([[block.batch], *([side] for side in block.sides)], block.rows)
-
-    def take(self, start: int, stop: int) -> Block:
-        """This copies only where the range crosses a null row or the end of a chunk."""
-        ends = int(self._live[start]), int(self._live[stop - 1]) + 1
-        batch, *sides = (
-            joined([piece.kept(self._valid[rows]) for rows, piece in column.pieces(*ends)])
-            for column in self._chunked
-        )
-        return Block(self.rows[start:stop], batch, [side.parts[0] for side in sides])
-
-    def widths(self, op: Op, *, with_results: bool) -> Array | None:
-        pieces = side_by_side(self._columns[: 1 + op.sides]) if op.sides else self._columns[0]
-        found = []
-        for piece in filter(len, pieces):
-            if (widths := op.widths(piece.parts, with_results=with_results)) is None:
-                return None
-            found.append(widths)
-        return np.concatenate(found)[self._live] if found else None
-
-
-def is_dense(column: ColumnType) -> bool:
-    """Tell whether a column is numbers of one shape, whose memory can be set aside beforehand."""
-    has_shape = column.stored is not None or not column.storage.hides_shape
-    return column.value_type in NUMPY_TYPES and not column.is_variable and has_shape
-
-
-class Pieces:
-    """Collects results whose size is not known beforehand, from any thread."""
+class Results:
+    """Collects a job's blocks from any thread, where their size is not known beforehand."""
 
     def __init__(self, output: ColumnType, count: int) -> None:
-        self._output = output
-        self._valid = np.zeros(count, bool)
-        self._pieces: dict[int, Batch] = {}
+        self._output, self._valid = output, np.zeros(count, bool)
+        self._batches: dict[int, Batch] = {}
 
-    def space(self, rows: Indices) -> Out:
+    def space(self, block: Block) -> Out:
         return None
 
     def add(self, block: Block) -> None:
-        self._valid[block.rows] = True
-        self._pieces[int(block.rows[0])] = block.batch
+        block, _ = block.live()
+        if block.batch is not None:
+            self._valid[block.numbers()] = True
+            self._batches[block.start] = repeated(block.batch, block.size)
 
     def finished(self) -> Batch:
-        pieces = [self._pieces[first] for first in sorted(self._pieces)]
-        pieces = pieces or [self._empty()]
-        return joined(pieces).spread(self._valid)
-
-    def _empty(self) -> Batch:
-        output = self._output
-        if output.is_variable:
-            return Ragged(
-                pa.nulls(0, output.value_type), np.zeros((0, len(output.shape)), np.int64)
-            )
-        return output.read(pa.nulls(0, output.arrow))
+        batches = [self._batches[start] for start in sorted(self._batches)]
+        return joined(batches or [null_rows(self._output, 0)]).spread(self._valid)
 
 
-class Dense(Pieces):
+class DenseResults(Results):
     """Numbers of one shape, written straight into the whole result."""
 
     def __init__(self, output: ColumnType, count: int) -> None:
         super().__init__(output, count)
-        size, dtype = fixed_count(output.shape), NUMPY_TYPES[output.value_type]
+        size, dtype = output.count, NUMPY_TYPES[output.value_type]
         self._values = flat.allocate(count * size, dtype).reshape(count, size)
-        self._nulls: list[tuple[Indices, NDArray[np.bool_]]] = []
+        self._marks: list[tuple[Indices, Array]] = []
 
-    def space(self, rows: Indices) -> Out:
-        together = rows[-1] - rows[0] + 1 == len(rows)
-        return self._values[rows[0] : rows[-1] + 1].reshape(-1) if together else None
+    def space(self, block: Block) -> Out:
+        return self._values[block.start : block.stop].reshape(-1)
 
     def add(self, block: Block) -> None:
-        rows, batch = block.rows, fixed(block.batch)
-        values, space = batch.numbers(), self.space(rows)
-        self._valid[rows if space is None else slice(rows[0], rows[-1] + 1)] = True
-        if space is None:
-            self._values[rows] = values.reshape(len(rows), -1)
-        elif not np.may_share_memory(values, space):
-            space[:] = values
-        if batch.has_null_values:
-            self._nulls.append((rows, flat.valid(batch.values).reshape(len(rows), -1)))
+        if block.batch is None:
+            return
+        batch = fixed(repeated(block.batch, block.size))
+        rows = slice(block.start, block.stop) if block.rows is None else block.rows
+        self._valid[rows] = batch.valid() if batch.has_null_rows else True
+        if not np.may_share_memory(values := batch.numbers(), self._values):
+            self._values[rows] = values.reshape(block.size, -1)
+        if batch.has_null_elements():
+            self._marks.append((block.numbers(), flat.valid(batch.values)))
 
-    def finished(self) -> Rows:
-        validity = None if self._valid.all() else flat.pack(self._valid)
-        if validity is not None:
-            self._values[~self._valid] = 0
-        values: Array | pa.Array = self._values.reshape(-1)
-        if self._nulls:
-            slots = np.ones(self._values.shape, bool)
-            for rows, valid in self._nulls:
-                slots[rows] = valid
-            values = flat.from_numbers(values, flat.pack(slots.ravel()))
-        return Rows(values, self._values.shape[1], validity)
-
-
-def collector(output: ColumnType, count: int) -> Pieces:
-    return (Dense if is_dense(output) else Pieces)(output, count)
+    def finished(self) -> Batch:
+        values = self._values
+        return groups.with_null_elements(
+            values.reshape(-1), values.shape[1], self._marks, self._valid
+        )

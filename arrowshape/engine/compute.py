@@ -5,21 +5,23 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import reduce
 from typing import cast
 
 import numpy as np
 
-from arrowshape.columns import groups
-from arrowshape.columns.batch import Fields, Parts, Tensors, variable_sizes
+from arrowshape.columns import flat, groups
+from arrowshape.columns.batch import Parts, Tensors, variable_sizes
 from arrowshape.columns.groups import Indices, Stack
 from arrowshape.columns.ragged import Ragged
+from arrowshape.columns.results import is_dense
 from arrowshape.columns.rows import Rows
 from arrowshape.columns.storage.base import ColumnType
 from arrowshape.engine.actions import Action
 from arrowshape.engine.ops import Op, Out
 from arrowshape.errors import RowError
 from arrowshape.support.arrays import Array, DType
-from arrowshape.types.shapes import Shape, fixed_count
+from arrowshape.types.shapes import Shape, fixed_count, fixed_sizes
 from arrowshape.types.value_types import NUMPY_TYPES
 
 
@@ -30,8 +32,8 @@ class Compute(Op):
         """Sources after the first are second columns. `held` are the types that follow."""
         self._sources, self._actions, self._output = sources, actions, held[-1]
         self._shapes = [source.shape for source in sources]
-        self._dtype = working_type(self._output)
-        self.sides = len(sources) - 1
+        self._dtype, self._size = working_type(self._output), self._output.count
+        self.sides = [index for action in actions for index in action.sides]
         self.row_bytes = max(each.row_bytes for each in held)
         opened = [each for each in sources if each.is_variable]
         # Unless an action grows them, variable sizes further on follow the source's.
@@ -39,7 +41,6 @@ class Compute(Op):
         self._value_bytes = widest / min((fixed_count(each.shape) for each in opened), default=1)
         self._grows = any(each.grows for each in actions) and any(each.is_variable for each in held)
         self.reads_once = len(actions) == 1 and not opened and actions[0].reads_once(*sources)
-        self.serves_arrays = not self.sides
         if len(sources[0].shape) == 1 and not sources[0].is_variable:
             self.row_multiple = max((action.row_multiple for action in actions), default=1)
 
@@ -47,7 +48,8 @@ class Compute(Op):
         if not self._grows:
             sizes = variable_sizes(parts)
             return None if sizes is None else sizes * self._value_bytes
-        widths, valid = np.zeros(len(parts[0])), Fields(parts).valid()
+        valid = reduce(np.logical_and, [part.valid() for part in parts])
+        widths = np.zeros(len(valid))
         for rows, shapes in groups.shapes_in(parts, self._shapes):
             if valid[rows].any():
                 dtypes = map(working_type, self._sources)
@@ -55,19 +57,16 @@ class Compute(Op):
         return widths
 
     def run(self, parts: Parts, out: Out = None) -> Tensors:
-        output, count, results = self._output, len(parts[0]), []
+        output, count, results = self._output, max(map(len, parts)), []
         for rows, actions, stacks in self._groups(parts):
+            if out is None and len(rows) < count and is_dense(output):
+                out = flat.allocate(count * self._size, self._dtype)
             try:
-                whole = out if len(rows) == count else None
-                results.append((rows, run_actions(actions, *stacks, out=whole)))
+                results.append((rows, self._placed(rows, actions, stacks, out)))
             except RowError as error:
                 error.row = int(rows[error.row])
                 raise
-        result: Tensors
-        if len(results) == 1 and not output.is_variable:
-            result = groups.unstacked(results[0][1], math.prod(output.shape))
-        else:
-            result = groups.gathered(count, results, output.shape, self._dtype)
+        result = self._gathered(count, results, out)
         if output.value_type not in NUMPY_TYPES:
             result = at_positions(parts[0], result)
         # A plain column has no elements apart from its rows.
@@ -79,10 +78,38 @@ class Compute(Op):
         for rows, stacks in groups.by_shape(parts, self._shapes):
             yield rows, self._actions, stacks
 
-    def serve(self, values: Array, count: int) -> Array:
-        return run_actions(
-            self._actions, Stack(values.reshape(count, *self._shapes[0]))
-        ).values.ravel()
+    def _placed(
+        self, rows: Indices, actions: Sequence[Action], stacks: Sequence[Stack], out: Out
+    ) -> Stack:
+        """Run the actions, and put the values at their rows' places in `out`."""
+        if out is None:
+            return run_actions(actions, *stacks)
+        if rows[-1] - rows[0] >= len(rows):
+            result = run_actions(actions, *stacks)
+            out.reshape(-1, self._size)[rows] = result.values.reshape(len(rows), -1)
+        else:
+            space = out[rows[0] * self._size : (rows[-1] + 1) * self._size]
+            result = run_actions(actions, *stacks, out=space)
+            if not np.may_share_memory(result.values, space):
+                space.reshape(result.values.shape)[...] = result.values
+        return Stack(out, result.valid)
+
+    def _gathered(self, count: int, results: list[tuple[Indices, Stack]], out: Out) -> Tensors:
+        """A row that was in no group is null."""
+        is_whole = sum(len(rows) for rows, _ in results) == count
+        if is_whole and len(results) == 1 and not self._output.is_variable:
+            return groups.unstacked(results[0][1], self._size)
+        valid = np.zeros(count, bool)
+        for rows, _ in results:
+            valid[rows] = True
+        if out is None:
+            places = np.cumsum(valid) - 1
+            kept = [(places[rows], stack) for rows, stack in results]
+            return groups.gathered(int(valid.sum()), kept, self._output.shape, self._dtype).spread(
+                valid
+            )
+        marks = [(rows, stack.valid) for rows, stack in results if stack.valid is not None]
+        return groups.with_null_elements(out, self._size, marks, valid)
 
 
 def working_type(column: ColumnType) -> DType:
@@ -102,7 +129,7 @@ def run_actions(actions: Sequence[Action], rows: Stack, *others: Stack, out: Out
             break
         first_written -= 1
     for at, action in enumerate(actions):
-        given, others = others[: action.sides], others[action.sides :]
+        given, others = others[: len(action.sides)], others[len(action.sides) :]
         is_written = out is not None and at >= first_written
         rows = (
             action.run_into(cast(Array, out), rows, *given)
@@ -114,12 +141,12 @@ def run_actions(actions: Sequence[Action], rows: Stack, *others: Stack, out: Out
 
 def widest_row(actions: Sequence[Action], *sources: tuple[Shape, DType]) -> int:
     """Find the most bytes that a row of some shape comes to, by running the actions on no rows."""
-    stacks = [Stack(np.empty((0, *shape), dtype)) for shape, dtype in sources]
+    stacks = [Stack(np.empty((0, *fixed_sizes(shape)), dtype)) for shape, dtype in sources]
     held = [each.values for each in stacks]
     last = max((at for at, action in enumerate(actions) if action.grows), default=-1)
     with suppress(RowError):  # The run itself will say which row it is.
         for action in actions[: last + 1]:
-            stacks[: 1 + action.sides] = [run_actions([action], *stacks)]
+            stacks[: 1 + len(action.sides)] = [run_actions([action], *stacks)]
             held.append(stacks[0].values)
     # What follows can widen the values, but adds none.
     least = 4 if last + 1 < len(actions) else 1

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import islice
 
 import numpy as np
 
@@ -11,34 +10,11 @@ from arrowshape.columns.batch import Parts, Tensors, fixed
 from arrowshape.columns.rows import Rows
 from arrowshape.columns.storage.base import ColumnType
 from arrowshape.engine.actions import Action, Term
-from arrowshape.engine.compute import Compute, working_type
+from arrowshape.engine.compute import Compute
 from arrowshape.engine.ops import Out
 from arrowshape.kernels.formula import evaluate
 from arrowshape.support.arrays import Array
-from arrowshape.types.shapes import fixed_count
-
-_LONGEST_SPREAD_ROW = 1 << 16
-"""The plan keeps a whole row for constants that differ along it."""
-
-
-def computing(
-    sources: Sequence[ColumnType], actions: Sequence[Action], held: Sequence[ColumnType]
-) -> Compute:
-    """Give the fastest op that runs the actions."""
-    first, waiting, types = sources[0], iter(sources[1:]), [*sources, *held]
-    is_alike = all(each.value_type == first.value_type and not each.is_variable for each in types)
-    if not is_alike or working_type(first) not in (np.float32, np.float64) or len(actions) < 2:
-        return Compute(sources, actions, held)
-    terms: list[Term] = []
-    for action in actions:
-        found = action.terms(first, *islice(waiting, action.sides))
-        if not found or vars(action)["dtype"] != working_type(first):
-            return Compute(sources, actions, held)
-        terms += found
-    spreads = any(each.constants is not None and each.constants.size > 1 for each in terms)
-    if spreads and fixed_count(first.shape) > _LONGEST_SPREAD_ROW:
-        return Compute(sources, actions, held)
-    return Formula(sources, actions, held, terms)
+from arrowshape.types.shapes import fixed_sizes
 
 
 class Formula(Compute):
@@ -63,7 +39,7 @@ class Formula(Compute):
 
     def run(self, parts: Parts, out: Out = None) -> Tensors:
         batches = [fixed(part) for part in parts]
-        if any(each.has_null_values for each in batches):
+        if any(each.has_null_values or len(each) > len(parts[0]) for each in batches):
             return super().run(parts, out)
         values, *others = (each.numbers().reshape(-1, each.size) for each in batches)
         terms = [(operator, others.pop(0) if row is None else row) for operator, row in self._terms]
@@ -74,5 +50,5 @@ class Formula(Compute):
 
     def _as_row(self, constants: Array) -> Array:
         if constants.size > 1:
-            constants = np.broadcast_to(constants, self._shapes[0])
+            constants = np.broadcast_to(constants, fixed_sizes(self._shapes[0]))
         return np.ascontiguousarray(constants, self._dtype).reshape(1, -1)

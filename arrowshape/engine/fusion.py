@@ -1,95 +1,111 @@
-"""Fold a chain of moves and conversions into as few kernel nests as will do."""
+"""Make ops of a flow's pieces. Neighbouring actions share one op wherever they can."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from arrowshape.engine.actions import Action, Convert, Move, Regroup
-from arrowshape.engine.view import View
-from arrowshape.kernels.copy.nest import Nest, Operation, can_overflow
-from arrowshape.support.arrays import DType
+import numpy as np
 
+from arrowshape.columns.storage.base import ColumnType
+from arrowshape.engine.actions import Action, Term
+from arrowshape.engine.compute import Compute, working_type
+from arrowshape.engine.copy import Copy
+from arrowshape.engine.flow import Piece
+from arrowshape.engine.formula import Formula
+from arrowshape.engine.nests import nests_for
+from arrowshape.engine.ops import OnField, Op, Opening
+from arrowshape.kernels.copy.program import program_for
+from arrowshape.types.shapes import fixed_sizes
+from arrowshape.types.value_types import NUMPY_TYPES
 
-@dataclass(frozen=True)
-class _Draft:
-    view: View
-    source_size: int
-    source_type: DType
-    target_type: DType
-    operations: tuple[Operation, ...] = ()
-
-    @classmethod
-    def blank(cls, shape: Sequence[int], dtype: DType) -> _Draft:
-        return cls(View.contiguous(shape), math.prod(shape), dtype, dtype)
-
-    @property
-    def converts(self) -> bool:
-        return self.source_type != self.target_type or bool(self.operations)
-
-    @property
-    def does_nothing(self) -> bool:
-        return not self.converts and self.view.keeps_order(self.source_size)
-
-    def following(self) -> _Draft:
-        return _Draft.blank(self.view.shape, self.target_type)
-
-    def after(self, action: Action) -> _Draft | None:
-        """Absorb an action, or give `None` if it needs a nest of its own."""
-        if isinstance(action, Convert):
-            return self._converted(action)
-        assert isinstance(action, Move), "only moves and conversions fuse"
-        if can_overflow(self.source_type, self.target_type) and action.drops(self.view.shape):
-            return None  # The cast must still see the values that are dropped after it.
-        view = action.on_view(self.view)
-        return None if view is None else replace(self, view=view)
-
-    def _converted(self, convert: Convert) -> _Draft | None:
-        if self.converts and convert.dtype != self.target_type:
-            return None
-        view = self.view
-        if convert.channel_axis is not None:
-            view = view.with_constants_along(convert.channel_axis)
-            # A nest has one index into constants, so all that vary must follow the same axis.
-            others = (*view.axes[: convert.channel_axis], *view.axes[convert.channel_axis + 1 :])
-            is_same = (
-                view == self.view
-                and not view.constant_start
-                and not any(loop.constant for axis in others for loop in axis)
-            )
-            if not is_same and any(len(each.constants) > 1 for each in self.operations):
-                return None
-        operations = self.operations + convert.operations
-        return replace(self, view=view, target_type=convert.dtype, operations=operations)
+_LONGEST_SPREAD_ROW = 1 << 16
+"""A formula keeps a whole row for constants that differ along it."""
 
 
-def fuse(shape: Sequence[int], dtype: DType, actions: Iterable[Action]) -> list[Nest]:
-    """Give the nests that do `actions` to rows of `shape`; none if nothing need be copied."""
-    drafts = [_Draft.blank(shape, dtype)]
-    for action in actions:
-        if absorbed := drafts[-1].after(action):
-            drafts[-1] = absorbed
+def fused(pieces: Sequence[Piece], sides: Sequence[ColumnType]) -> list[tuple[Op, ColumnType]]:
+    """Give each op, with the type that it makes."""
+    work: list[_Group | tuple[Op, ColumnType]] = []
+    for before, done, after in pieces:
+        if isinstance(done, Op):
+            work.append((done, after))
+        elif isinstance(done, dict):
+            for at, (name, flow) in enumerate(done.items()):
+                work += [(OnField(at, name, op), after) for op, _ in fused(flow.pieces, ())]
         else:
-            fresh = drafts[-1].following().after(action)
-            assert fresh is not None, "a blank nest takes any action"
-            drafts.append(fresh)
-        # Once a nest has undone itself, later moves may go on to undo the one before.
-        while len(drafts) > 1 and drafts[-1].does_nothing:
-            earlier = drafts[-2].after(Regroup(drafts[-1].view.shape))
-            if earlier is None:
-                break
-            drafts[-2:] = [earlier]
-    return [
-        Nest(
-            draft.source_type,
-            draft.target_type,
-            draft.source_size,
-            draft.view.loops,
-            draft.view.source_start,
-            draft.view.constant_start,
-            draft.operations,
+            group = _Group(before, list(done), [after])
+            if not (work and isinstance(work[-1], _Group) and work[-1].absorbs(group)):
+                work.append(group)
+    made = [(each.op(sides), each.held[-1]) if isinstance(each, _Group) else each for each in work]
+    return [(op, after) for op, after in made if op is not None]
+
+
+@dataclass
+class _Group:
+    """Actions that will be one op."""
+
+    source: ColumnType
+    actions: list[Action]
+    held: list[ColumnType]
+    """The type after each piece."""
+
+    @property
+    def is_copy(self) -> bool:
+        return not self.source.is_variable and all(action.fuses for action in self.actions)
+
+    def absorbs(self, other: _Group) -> bool:
+        if not self._can_join(other):
+            return False
+        for action in other.actions:
+            folded = self.actions[-1].absorbing(action)
+            self.actions[-1:] = [folded] if folded else [self.actions[-1], action]
+        self.held += other.held
+        return True
+
+    def _can_join(self, other: _Group) -> bool:
+        is_opened, last = isinstance(self.actions[0], Opening), self.actions[-1]
+        if self.is_copy or isinstance(other.actions[0], Opening):
+            return self.is_copy and other.is_copy
+        # Values that are not numbers are moved by position, which only a whole op can undo.
+        if self.source.value_type not in NUMPY_TYPES:
+            return False
+        if other.is_copy:
+            # A conversion after elementwise work is done in place, while that is in the cache.
+            is_in_place = not is_opened and all(
+                each.is_elementwise for each in (last, *other.actions)
+            )
+            return is_in_place or all(map(last.absorbing, other.actions))
+        has_sides = any(action.sides for action in other.actions)
+        return self.held[-1].stored is not None and not (is_opened and has_sides)
+
+    def op(self, sides: Sequence[ColumnType]) -> Op | None:
+        first, *rest = self.actions
+        if isinstance(first, Opening):
+            return first.op(self.source, rest, self.held)
+        if self.is_copy:
+            nests = nests_for(
+                fixed_sizes(self.source.shape), working_type(self.source), self.actions
+            )
+            return Copy(program_for(tuple(nests))) if nests else None
+        sources = [self.source, *(sides[at] for action in self.actions for at in action.sides)]
+        if terms := self._formula(sources, sides):
+            return Formula(sources, self.actions, self.held, terms)
+        return Compute(sources, self.actions, self.held)
+
+    def _formula(self, sources: Sequence[ColumnType], sides: Sequence[ColumnType]) -> list[Term]:
+        """Give the actions as one formula, if they are all arithmetic on floats of one type."""
+        first, dtype = self.source, working_type(self.source)
+        is_alike = all(
+            each.value_type == first.value_type and not each.is_variable
+            for each in (*sources, *self.held)
         )
-        for draft in drafts
-        if not draft.does_nothing
-    ]
+        if not is_alike or dtype not in (np.float32, np.float64) or len(self.actions) < 2:
+            return []
+        terms: list[Term] = []
+        for action in self.actions:
+            found = action.terms(first, *(sides[at] for at in action.sides))
+            if not found or vars(action)["dtype"] != dtype:
+                return []
+            terms += found
+        spreads = any(each.constants is not None and each.constants.size > 1 for each in terms)
+        return [] if spreads and first.count > _LONGEST_SPREAD_ROW else terms

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from arrowshape.columns import flat
-from arrowshape.columns.batch import Batch, Parts, variable_sizes
+from arrowshape.columns.batch import Batch, Fields, Parts, variable_sizes
 from arrowshape.columns.storage.base import ColumnType
 from arrowshape.engine.actions import Action
+from arrowshape.errors import prefixed, shown
 from arrowshape.support import batching
 from arrowshape.support.arrays import Array, DType
+from arrowshape.support.threads import Check
 
 Out: TypeAlias = Array | None
 
@@ -28,12 +30,10 @@ class Op:
     """Whether it makes one pass over its input, and no copy of it."""
     is_slow = False
     """Whether even a few rows repay other threads."""
-    takes_null_rows = False
-    """Whether it is given whole chunks, with the null rows that other ops never see."""
-    serves_arrays = False
-    """Whether it has `serve`."""
-    sides = 0
-    """How many of the plan's second columns follow the column's own parts."""
+    null_rows: Literal["unseen", "kept", "filled"] = "unseen"
+    """What becomes of null rows. An op that keeps them is spared their being left out."""
+    sides: Sequence[int] = ()
+    """The plan's second columns that follow the column's own parts. One row may stand for all."""
 
     @property
     def passes(self) -> int:
@@ -54,11 +54,7 @@ class Op:
         return None if sizes is None else 4 * sizes
 
     def run(self, parts: Parts, out: Out = None) -> Batch:
-        """Take rows of which none is null. The result's values may be written into `out`."""
-        raise NotImplementedError
-
-    def serve(self, values: Array, count: int) -> Array:
-        """Do as `run` does to a few rows of flat numbers, without wrapping them in batches."""
+        """The result's values may be written into `out`."""
         raise NotImplementedError
 
 
@@ -70,11 +66,14 @@ class BatchedOp(Op):
     has_set_rows = False
     """Whether it gets that many even if rows of variable sizes then pass the usual budget."""
     lanes = 1
-    """How many batches of one query may be under way at once."""
-    own_threads = 0
-    """How many of those need threads besides the callers'."""
-    wants_own_memory = False
-    """Whether rows that no earlier op has copied should be copied into `allocate`'s memory."""
+    """How many batches one caller keeps under way."""
+    shares_batches = True
+    """Whether a query's callers keep to `lanes` together, and so pool the rows that wait."""
+
+    @property
+    def batch_rows(self) -> int:
+        """The rows that it is handed at once: several calls, if each is too few to repay that."""
+        return self.rows * (max(1, 16 // self.rows) if self.lanes == 1 else 1)
 
     def allocate(self, count: int, dtype: DType) -> Array:
         return flat.allocate(count, dtype)
@@ -82,9 +81,31 @@ class BatchedOp(Op):
     def check(self, parts: Parts) -> None:
         """Refuse a row, before it joins those of other callers."""
 
-    def score(self, parts: Parts, are_ours: bool, between_calls: Callable[[], None]) -> Batch:
-        """Take checked rows. If they `are_ours`, nobody will read them again."""
+    def score(self, parts: Parts, between_calls: Check) -> Batch:
         raise NotImplementedError
+
+    def is_in_polars(self) -> bool:
+        """Tell whether a call is itself waiting for Polars."""
+        return False
+
+
+class OnField(Op):
+    """Another op, on one field of a struct."""
+
+    def __init__(self, at: int, name: str, op: Op) -> None:
+        self._at, self._name, self._op = at, name, op
+        self.row_bytes = op.row_bytes
+
+    def __str__(self) -> str:
+        return f"{self._op} {shown(self._name)}"
+
+    def expect(self, rows: int) -> None:
+        self._op.expect(rows)
+
+    def run(self, parts: Parts, out: Out = None) -> Batch:
+        with prefixed(f"The field {shown(self._name)}"):
+            result = self._op.run(parts[self._at : self._at + 1])
+        return Fields([*parts[: self._at], *result.parts, *parts[self._at + 1 :]])
 
 
 class Reread(Op):
@@ -101,5 +122,5 @@ class Reread(Op):
 class Opening(Action):
     """Starts an op of its own, which also runs the actions that follow."""
 
-    def op(self, following: Sequence[Action], output: ColumnType) -> Op:
+    def op(self, source: ColumnType, following: Sequence[Action], held: Sequence[ColumnType]) -> Op:
         raise NotImplementedError

@@ -1,119 +1,99 @@
-"""The work on rows before, between and after models: on all threads, in bounded blocks."""
+"""A stage: the ops between two models, run on one block at a time."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future
-from functools import partial
+from collections.abc import Sequence
 
 import numpy as np
 
+from arrowshape.columns.batch import Parts
+from arrowshape.columns.results import row_bytes_of
 from arrowshape.columns.storage.base import ColumnType
 from arrowshape.columns.storage.plain import leaves
-from arrowshape.engine.blocks import Block, Pieces, Span
+from arrowshape.engine.blocks import Block
 from arrowshape.engine.ops import Op, Out
 from arrowshape.errors import RowError
-from arrowshape.support import batching, cpus, threads
+from arrowshape.support import batching, cpus
 from arrowshape.support.arrays import Array
 
 
-class RowStage:
+class Stage:
     def __init__(self, ops: Sequence[Op], held: Sequence[ColumnType], *, is_last: bool) -> None:
         """`held` is the type before the first op, and then the type after each."""
-        self.ops, self.output, self._is_last = ops, held[-1], is_last
+        self.ops, self._held, self.source, self.output = ops, held, held[0], held[-1]
+        # The plan's own results are held whatever the size of the blocks.
+        self._makes_results = is_last and len(ops) == 1
         self.row_bytes = max([*map(row_bytes_of, held), *(op.row_bytes for op in ops)])
         """The size of a row at its widest, as far as types tell."""
         self._budget = max((op.block_bytes for op in ops), default=batching.HEAVY_BYTES)
         if len(ops) == 1 and ops[0].reads_once:
             self._budget = batching.SCAN_BYTES
         self._multiple = math.lcm(*(op.row_multiple for op in ops))
+        self.fills_null_rows = any(op.null_rows == "filled" for op in ops)
         is_sized = not any(leaf.is_variable for each in held for leaf in leaves(each))
-        is_quick = is_sized and not any(op.is_slow for op in ops)
-        self.few_rows = (
-            batching.rows_within(batching.CACHE_BYTES, self.row_bytes) if is_quick else 1
-        )
-        """Up to this many are one block, which the caller does alone."""
+        self.is_quick = is_sized and not any(op.is_slow for op in ops)
 
-    def widths(self, span: Span) -> int | Array:
-        """Give the bytes of each row at its widest, or one number for all."""
-        # The plan's own results are held whatever the size of the blocks.
-        is_result = self._is_last and len(self.ops) == 1
-        found = span.widths(self.ops[0], with_results=not is_result) if self.ops else None
-        return self.row_bytes if found is None else np.maximum(found, self.row_bytes)
+    def widths(self, block: Block, at: int = 0, *, with_results: bool = False) -> Array | None:
+        """Give the bytes of each row at its widest in one op, where the types do not tell."""
+        if self.is_quick or block.batch is None:
+            return None
+        if not self.ops:
+            return Op().widths(block.batch.parts)
+        op = self.ops[at]
+        sides = [block.job.side(index, block) for index in op.sides]
+        if block.rows is not None:
+            is_there = np.isin(np.arange(block.start, block.stop), block.rows)
+            sides = [
+                each
+                if len(each) == 1
+                else each.kept(is_there & each.valid()).spread(each.valid()[is_there])
+                for each in sides
+            ]
+        found = op.widths([*block.batch.parts, *sides], with_results=with_results)
+        return None if found is None else np.broadcast_to(found, block.size)
 
-    def cuts(self, start: int, stop: int, widths: int | Array) -> list[tuple[int, int]]:
-        """Divide a range into blocks that fit the budget, and that give every thread a few."""
-        widths = widths if isinstance(widths, int) else widths[start:stop]
-        total = widths * (stop - start) if isinstance(widths, int) else int(widths.sum())
-        if total <= 2 * batching.SHARED_BYTES and isinstance(widths, int):
-            # Asking Polars for its limit would start its threads.
-            return [(start, stop)] if total else []
-        limit = cpus.thread_limit() if total > batching.SHARED_BYTES else 1
+    def cut(self, block: Block, widths: Array | None, total_rows: int) -> list[Block]:
+        """Divide it to fit the budget, and so that each thread gets a few of `total_rows`."""
+        sizes = self.row_bytes if widths is None else np.maximum(widths, self.row_bytes)
+        total = int(np.mean(sizes) * total_rows) if block.size else 0
+        if total <= batching.SHARED_BYTES * (2 if widths is None else 1):
+            return [block]  # Asking Polars for its limit would start its threads.
+        limit = cpus.thread_limit()
         # Each block holds the GIL for as long whatever its size, so more threads need larger ones.
         budget = max(self._budget, min(batching.HEAVY_BYTES, limit * batching.CACHE_BYTES // 4))
         budget = min(budget, max(total // (2 * limit), batching.SHARED_BYTES))
-        found = batching.cuts(stop - start, widths, budget, self._multiple)
-        return [(start + first, start + last) for first, last in found]
+        # Wide rows would make too large a block of a whole multiple.
+        multiple = self._multiple if self._multiple * self.row_bytes <= 4 * budget else 1
+        return [block.slice(*each) for each in batching.cuts(block.size, sizes, budget, multiple)]
+
+    def first_widths(self, block: Block) -> Array | None:
+        return self.widths(block, with_results=not self._makes_results)
 
     def through(self, block: Block, out: Out = None, first: int = 0) -> list[Block]:
-        """Run the ops from `first` on. Rows that become null are left out."""
+        """Run the ops from `first` on. `out` has room for the block's whole range."""
         for at, op in enumerate(self.ops[first:], first):
-            parts = [*block.batch.parts, *block.sides[: op.sides]]
             # An earlier op may have made rows of variable sizes, which are cut by what they became.
-            widths = op.widths(parts) if at > first and len(block.rows) > 1 else None
+            widths = self.widths(block, at) if at > first and block.size > 1 else None
             if widths is not None and widths.sum() > 2 * max(self._budget, batching.HEAVY_BYTES):
                 cuts = batching.cuts(len(widths), widths, self._budget)
                 return [each for cut in cuts for each in self.through(block.slice(*cut), None, at)]
-            try:
-                batch = op.run(parts, out if at == len(self.ops) - 1 else None)
-            except RowError as error:
-                error.row = int(block.rows[error.row])
-                raise
-            block = Block(block.rows, batch, block.sides[op.sides :])
-            if batch.has_null_rows:
-                block, out = block.kept(batch.valid()), None
-                if not len(block.rows):
-                    return []
+            block = self._after(at, op, block, out if at == len(self.ops) - 1 else None)
         return [block]
 
-    def finish(self, span: Span, start: int, stop: int, results: Pieces) -> None:
-        block = span.take(start, stop)
-        for each in self.through(block, results.space(block.rows)):
-            results.add(each)
-
-    def finish_now(self, span: Span, results: Pieces, check: Callable[[], None]) -> None:
-        """Share the blocks of a whole column between the caller and the pool."""
-        cuts = self.cuts(0, len(span.rows), self.widths(span))
-
-        def work(first: int, last: int) -> bool:
-            for cut in cuts[first:last]:
-                self.finish(span, *cut, results)
-            return False
-
-        if len(cuts) > 1:
-            threads.split(work, len(cuts), cpus.thread_limit(), len(cuts), check)
-        else:
-            work(0, len(cuts))
-
-    def finish_behind(self, spans: Iterable[Span], results: Pieces) -> None:
-        """Leave each of a model's batches to the pool, while the caller gets the next."""
-        earlier: list[Future[None]] = []
-        latest: list[Future[None]] = []
-        limit = cpus.thread_limit()
+    def _after(self, at: int, op: Op, block: Block, out: Out) -> Block:
+        sides: Parts = [block.job.side(index, block) for index in op.sides]
+        if op.null_rows == "filled":
+            block = block._replace(batch=block.whole(self._held[at]), rows=None)
+        elif op.null_rows == "unseen":
+            block, sides = block.live(sides)
+        if block.batch is None:
+            return block
+        parts = [*block.batch.parts, *sides]
+        if out is not None and max(map(len, parts)) < block.stop - block.start:
+            out = None
         try:
-            for span in spans:
-                for cut in self.cuts(0, len(span.rows), self.widths(span)):
-                    work = partial(self.finish, span, *cut, results)
-                    latest.append(threads.submit(work, limit if limit > 1 and self.ops else 0))
-                for future in earlier:
-                    future.result()
-                earlier, latest = latest, []
-            for future in earlier:
-                future.result()
-        finally:
-            threads.abandon([*earlier, *latest])
-
-
-def row_bytes_of(column: ColumnType) -> int:
-    return sum(leaf.row_bytes for leaf in leaves(column))
+            return Block(block.job, block.start, block.stop, op.run(parts, out), block.rows)
+        except RowError as error:
+            error.row = block.number_in_errors(error.row)
+            raise

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from typing import TypeAlias
 
 import pyarrow as pa
 
-from arrowshape.columns.chunks import Column, each_chunk, read_chunks
+from arrowshape.columns.chunks import Column, each_chunk, read_chunks, written_like
 from arrowshape.columns.recognize import column_type
-from arrowshape.engine.eager import map_column
-from arrowshape.engine.plans import Chain, plan
-from arrowshape.engine.routes import Shared
-from arrowshape.errors import TensorError, choices, prefixed, shown
+from arrowshape.engine.blocks import Job
+from arrowshape.engine.columns import map_column
+from arrowshape.engine.plans import plan
+from arrowshape.engine.runs import Run
+from arrowshape.engine.steps import Chain
+from arrowshape.errors import TensorError, choices, prefixed, renumbered, shown
 from arrowshape.support import parsing
 from arrowshape.support.arrays import Array
 from arrowshape.types.metadata import EXTENSION_KEYS
@@ -82,11 +86,51 @@ class TableJob:
             field = pa.field(name, result, nullable or len(self.sources[0]) > 1)
         self.schema = pa.schema(_with_field(list(schema), self.target, field), schema.metadata)
 
-    def __call__(self, table: Table, shared: Shared | None = None) -> Table:
+    def __call__(self, table: Table, run: Run | None = None) -> Table:
         if isinstance(table, pa.RecordBatchReader):
             return pa.RecordBatchReader.from_batches(self.schema, each_chunk(self, table))
         with prefixed(self._context):
-            result = map_column(self._source(table), self.plan, (), shared)
+            return self._with(table, map_column(self._source(table), self.plan, (), run))
+
+    def stream(
+        self, tables: Iterable[pa.Table], run: Run
+    ) -> Generator[tuple[pa.Table, pa.Table], None, None]:
+        """Give each table with its result. A model's next batch is made meanwhile, from the next.
+
+        An error counts its row from the start of the first table.
+        """
+        waiting: deque[pa.Table] = deque()
+
+        def jobs() -> Iterator[Job]:
+            read = 0
+            for table in tables:
+                waiting.append(table)
+                with renumbered(read.__add__):
+                    job = Job(read_chunks(self._source(table), self.plan.source), first_row=read)
+                yield job
+                read += len(table)
+
+        with closing(self.plan.stream(jobs(), run)) as results, self._named_once():
+            done = 0
+            for batches in results:
+                table = waiting.popleft()
+                with renumbered(done.__add__):
+                    result = written_like(self._source(table), batches, self.plan.output)
+                done += len(table)
+                yield table, self._with(table, result)
+
+    @contextmanager
+    def _named_once(self) -> Iterator[None]:
+        """Another column's error may pass through, on its way from the tables' source."""
+        try:
+            yield
+        except TensorError as error:
+            if str(error).startswith("Column "):
+                raise
+            with prefixed(self._context):
+                raise
+
+    def _with(self, table: Table, result: Column) -> Table:
         columns, (at, *within) = table.columns, self.target
         if within:
             result = _replaced(columns[at], within, result, self.schema[at].type)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
+from contextlib import ExitStack, closing
 
 import numpy as np
 import pyarrow as pa
 
-from arrowshape.engine.routes import Shared
+from arrowshape.engine.runs import Run
 from arrowshape.engine.tables import TableJob, column_at, field_path
 from arrowshape.errors import TensorError, choices, shown
 from arrowshape.io.compaction import recast
 from arrowshape.pipeline import Pipeline, steps_of
+from arrowshape.support.arrays import Array
 
 
 class ColumnWork:
@@ -61,16 +63,29 @@ class ColumnWork:
             batch = pa.record_batch(list(map(_typed, batch.columns, self._read.types)), self._read)
         return pa.Table.from_batches([batch])
 
-    def transformed(self, table: pa.Table, shared: Shared) -> tuple[pa.Table, int]:
-        """Also count the rows that a pipeline made null."""
-        nulled = np.zeros(len(table), bool)
-        for job in self.jobs:
-            before, table = column_at(table, job.sources[0]), job(table, shared)
-            if (after := column_at(table, job.target)).null_count > before.null_count:
-                nulled |= after.is_null().to_numpy() & before.is_valid().to_numpy()
-        return table if len(self._left) == table.num_columns else table.select(self._left), int(
-            nulled.sum()
-        )
+    def transformed(
+        self, tables: Iterable[pa.Table], run: Run
+    ) -> Generator[tuple[pa.Table, Array], None, None]:
+        """Give each table's result, and mark the rows that a pipeline made null."""
+        marks: dict[int, Array] = {}
+
+        def through(job: TableJob, given: Iterable[pa.Table]) -> Generator[pa.Table, None, None]:
+            with closing(job.stream(given, run)) as results:
+                for at, (before, after) in enumerate(results):
+                    source, result = column_at(before, job.sources[0]), column_at(after, job.target)
+                    nulled = marks.setdefault(at, np.zeros(len(after), bool))
+                    if result.null_count > source.null_count:
+                        nulled |= result.is_null().to_numpy() & source.is_valid().to_numpy()
+                    yield after
+
+        with ExitStack() as stack:
+            for job in self.jobs:
+                tables = stack.enter_context(closing(through(job, tables)))
+            for at, table in enumerate(tables):
+                yield (
+                    table if len(self._left) == table.num_columns else table.select(self._left),
+                    marks.pop(at),
+                )
 
 
 def _typed(column: pa.Array, kind: pa.DataType) -> pa.Array:

@@ -193,7 +193,7 @@ def located(value: PathLike, what: str, filesystem: Any = None) -> Location:
 def all_located(
     values: PathLike | Sequence[PathLike], what: str, filesystem: Any = None
 ) -> list[Location]:
-    listed = parsing.items(values, what, 1 << 26) if parsing.is_list(values) else [values]
+    listed: Any = parsing.items(values, what, 1 << 26) if parsing.is_list(values) else [values]
     return [located(each, what, filesystem) for each in listed]
 
 

@@ -7,7 +7,7 @@ import os
 import shutil
 import tempfile
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 
 from arrowshape.errors import TensorError, import_extra, shown
@@ -35,7 +35,7 @@ def is_model(location: Location) -> bool:
     return location.suffix in SUFFIXES or (location / "saved_model.pb").is_file()
 
 
-@cache
+@lru_cache(maxsize=16)
 def _fetched(location: Location, *version: object) -> str:
     folder = Path(tempfile.mkdtemp(prefix="arrowshape-model-")).resolve()
     atexit.register(shutil.rmtree, folder, ignore_errors=True)

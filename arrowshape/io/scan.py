@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 from polars.io.plugins import register_io_source
 
 from arrowshape.columns import origins
-from arrowshape.engine.runs import wanted_rows
+from arrowshape.engine.queries import under_way, wanted_rows
 from arrowshape.io.file_rows import FileRows, pictures_at
 from arrowshape.io.locations import PathLike, all_located
 from arrowshape.io.readers.base import Budget
@@ -44,7 +45,22 @@ def scan_images(
     """
     location = pictures_at(all_located(source, "source"), beside)
     schema = pl.Schema(Pictures(location).schema)
-    return register_io_source(partial(_frames, location, Path.cwd()), schema=schema)
+    return lazy_frame(partial(_frames, location, Path.cwd()), schema)
+
+
+def lazy_frame(frames: Callable[..., Iterator[pl.DataFrame]], schema: pl.Schema) -> pl.LazyFrame:
+    return register_io_source(partial(_until_exit, frames), schema=schema)
+
+
+def _until_exit(
+    frames: Callable[..., Iterator[pl.DataFrame]], *arguments: Any
+) -> Iterator[pl.DataFrame]:
+    made = frames(*arguments)
+    while True:
+        with under_way():
+            if (frame := next(made, None)) is None:
+                return
+        yield frame
 
 
 def _frames(

@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-import operator
-from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from contextvars import copy_context
 from functools import partial
 
 import pyarrow as pa
 
 from arrowshape.io.compaction import own_bytes
 from arrowshape.io.readers.base import Budget
-from arrowshape.support import batching, cpus
-from arrowshape.support.threads import awaited
+from arrowshape.support import batching, cpus, threads, torch_state
 
 Stop = Callable[[BaseException], None]
 """Tells work that is under way to end soon."""
@@ -51,42 +45,20 @@ def read_ahead(tables: Iterator[pa.Table], stop: Stop) -> Generator[pa.Table, No
     if cpus.thread_limit() < 2:
         yield from tables
         return
-    read = partial(copy_context().run, next, tables, None)
-    with _threads(1, stop) as pool:
-        following = pool.submit(read)
-        while (table := awaited(following)) is not None:
+    read = torch_state.carried(partial(next, tables, None))
+    following = threads.submit(read, None)
+    try:
+        while (table := threads.awaited(following)) is not None:
             if own_bytes(table) > batching.TASK_BYTES:  # Too large to hold two of.
                 pa.default_memory_pool().release_unused()
                 yield table
                 pa.default_memory_pool().release_unused()
-                following = pool.submit(read)
+                following = threads.submit(read, None)
             else:
-                following = pool.submit(read)
+                following = threads.submit(read, None)
                 yield table
-
-
-def overlapped(
-    works: Iterable[Callable[[], pa.Table]], at_once: int, stop: Stop
-) -> Generator[pa.Table, None, None]:
-    """Do several pieces of work at once, and give their results in order."""
-    pending: deque[Future[pa.Table]] = deque()
-    if at_once < 2 or cpus.thread_limit() < 2:
-        yield from map(operator.call, works)
-        return
-    with _threads(at_once, stop) as pool:
-        for work in works:
-            pending.append(pool.submit(copy_context().run, work))
-            if len(pending) == at_once:
-                yield awaited(pending.popleft())
-        while pending:
-            yield awaited(pending.popleft())
-
-
-@contextmanager
-def _threads(count: int, stop: Stop) -> Iterator[ThreadPoolExecutor]:
-    with ThreadPoolExecutor(count, "arrowshape-file") as pool:
-        try:
-            yield pool
-        except BaseException as error:
-            stop(error)
-            raise
+    except BaseException as error:
+        stop(error)
+        raise
+    finally:
+        threads.abandon([following])

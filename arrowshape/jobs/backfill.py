@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
-from arrowshape.engine.plans import forget_functions
-from arrowshape.engine.steps import one_of
 from arrowshape.errors import TensorError, choices, shown, warn
 from arrowshape.io.atomic import Staging, check_writable, remove_leftovers
 from arrowshape.io.file_rows import FileRows
@@ -25,7 +22,7 @@ from arrowshape.jobs.receipts import Finding, Receipts, remember
 from arrowshape.jobs.report import Report
 from arrowshape.jobs.side_by_side import run_tasks_here
 from arrowshape.pipeline import Pipeline, steps_of
-from arrowshape.support import cpus, parsing
+from arrowshape.support import cpus, parsing, threads
 
 Engine = Callable[[Sequence[FileTask], Callable[[FileTask, int], object]], None]
 """Runs tasks elsewhere, and reports each as it finishes, with the rows that it made null."""
@@ -130,9 +127,9 @@ class Backfill:
             parsing.flag(overwrite, "overwrite"),
         )
         if rows is not None:
-            one_of("files", "first_axis")(rows, "rows")
+            parsing.one_of("files", "first_axis")(rows, "rows")
         for pipeline in pipelines.values():
-            forget_functions(steps_of(pipeline))
+            steps_of(pipeline).forget()
         self._target = located(target, "target", filesystem).absolute()
         sources = all_located(source, "source", filesystem)
         self._pairing = pairing = paired(sources, self._target, pipelines, beside, rows)
@@ -221,13 +218,8 @@ class Backfill:
             return [Finding("foreign" if self._target.is_file() else "missing")]
         first = self._all[0]
         is_local = first.source.is_local and first.target.is_local
-        pool = ThreadPoolExecutor(
-            cpus.thread_limit() if is_local else _REQUESTS_AT_ONCE, "arrowshape-file"
-        )
-        try:
-            return list(pool.map(FileTask.finding, self._all))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        at_once = cpus.thread_limit() if is_local else _REQUESTS_AT_ONCE
+        return list(threads.read_ahead((task.finding for task in self._all), at_once))
 
     def _unfinished(self) -> list[tuple[FileTask, Finding]]:
         """An interrupted job is resumed. A finished one is done again only with overwrite."""

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import os
 import sys
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import IO, NamedTuple
 
 import pyarrow as pa
 
-from arrowshape.engine.runs import Place, Run
-from arrowshape.engine.stages import row_bytes_of
+from arrowshape.columns.results import row_bytes_of
+from arrowshape.engine.runs import Run
 from arrowshape.errors import RowError, TensorError, renumbered
 from arrowshape.io.access import Access, access_for
 from arrowshape.io.atomic import Staging, atomically
@@ -25,11 +25,11 @@ from arrowshape.io.readers import open_source
 from arrowshape.io.readers.base import SUFFIXES, Budget, Format, Source, reading
 from arrowshape.io.readers.ipc import Ipc
 from arrowshape.io.readers.pictures import path_text
-from arrowshape.io.streams import joined_tables, overlapped, read_ahead
+from arrowshape.io.streams import joined_tables, read_ahead
 from arrowshape.io.writers import Sink
 from arrowshape.jobs.receipts import Finding, Receipts
 from arrowshape.pipeline import Pipeline, steps_of
-from arrowshape.support import batching
+from arrowshape.support import batching, cpus
 
 Progress = Callable[[int], object]
 
@@ -64,7 +64,7 @@ class FileTask:
             ]
             explanation = "\n".join(plan.explain() for plan in plans)
             row_bytes = source.row_bytes() + sum(row_bytes_of(plan.output) for plan in plans)
-            has_model = any(steps_of(each).models for each in self.pipelines.values())
+            has_model = any(steps_of(each).resources for each in self.pipelines.values())
             return Survey(source.rows(), left, explanation, row_bytes, has_model)
 
     def finding(self) -> Finding:
@@ -74,8 +74,10 @@ class FileTask:
         return Finding("stale") if found.state == "current" and self._has_other_paths() else found
 
     def access(self) -> Access:
-        is_many = isinstance(self.source, FileRows)
-        return access_for(self.source.everything_read() if is_many else [self.source], self.target)
+        source = self.source
+        return access_for(
+            source.everything_read() if isinstance(source, FileRows) else [source], self.target
+        )
 
     def _revisions(self) -> list[str]:
         with suppress(TensorError), open_source(self.source, list(self.pipelines)) as source:
@@ -182,41 +184,42 @@ def _row_groups(
 ) -> Iterator[Iterator[pa.Table]]:
     """Start reading and transforming. Leaving the context stops both."""
     plans = [job.plan for job in work.jobs]
-    run = Run(plans, check)
+    run, batch_rows = Run(check), max(plan.batch_rows for plan in plans)
     # A decoder or a model wants a few of its own blocks at a time.
     is_heavy = any(plan.is_heavy for plan in plans)
-    nbytes = 2 * batching.HEAVY_BYTES if is_heavy else batching.FILE_BYTES
-    budget = Budget(nbytes, sum(row_bytes_of(plan.output) for plan in plans), run.batch_rows)
-    # One table is with the model while the next are prepared.
-    at_once = 3 + max(plan.model_threads for plan in plans) if run.batch_rows else 1 + is_heavy
-    done = 0
+    nbytes = (
+        max(2, cpus.thread_limit() // 2) * batching.HEAVY_BYTES if is_heavy else batching.FILE_BYTES
+    )
+    budget = Budget(nbytes, sum(row_bytes_of(plan.output) for plan in plans), batch_rows)
+    done, sizes = 0, deque[int]()
 
-    def transformed(table: pa.Table, first_row: int, place: Place) -> pa.Table:
-        with closing(place), run.call():
-            run.check()
-            try:
-                result, nulled = work.transformed(table, place)
-            except RowError as error:
-                error.row += first_row
-                error.label = source.label(error.row) or error.label
-                raise
-        count_nulled(nulled)
-        # The columns of an IPC batch share one buffer, which the smallest would keep whole.
-        if isinstance(source, Ipc) and 2 * own_bytes(result) < own_bytes(table):
-            return pa.Table.from_batches(
-                [detached(each, copy=True) for each in result.to_batches()], result.schema
-            )
-        return result
-
-    def works(tables: Iterable[pa.Table]) -> Iterator[Callable[[], pa.Table]]:
-        nonlocal done
+    def cut(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        read = 0
         for table in tables:
-            with renumbered(done.__add__):
+            with renumbered(read.__add__):
                 widths = work.jobs[0].result_widths(table)
             for start, stop in batching.cuts(len(table), 0 if widths is None else widths, nbytes):
-                part, first_row = table.slice(start, stop - start), done + start
-                yield partial(transformed, part, first_row, Place(run, first_row))
-            done += len(table)
+                sizes.append(own_bytes(part := table.slice(start, stop - start)))
+                yield part
+            read += len(table)
+
+    def transformed(tables: Iterable[pa.Table]) -> Generator[pa.Table, None, None]:
+        nonlocal done
+        first_row = done
+        try:
+            with run.call(), closing(work.transformed(cut(tables), run)) as results:
+                for result, nulled in results:
+                    count_nulled(int(nulled.sum()))
+                    done += len(result)
+                    # The columns of an IPC batch share one buffer, which the smallest would keep.
+                    if sizes.popleft() > 2 * own_bytes(result) and isinstance(source, Ipc):
+                        batches = [detached(each, copy=True) for each in result.to_batches()]
+                        result = pa.Table.from_batches(batches, result.schema)
+                    yield result
+        except RowError as error:
+            error.row += first_row
+            error.label = source.label(error.row) or error.label
+            raise
 
     def groups() -> Generator[pa.Table, None, None]:
         with reading():
@@ -224,10 +227,7 @@ def _row_groups(
                 tables = joined_tables(map(work.as_planned, batches), budget)
                 if is_heavy:
                     tables = read_ahead(tables, run.stop)
-                with (
-                    closing(tables),
-                    closing(overlapped(works(tables), at_once, run.stop)) as results,
-                ):
+                with closing(tables), closing(transformed(tables)) as results:
                     for group in joined_tables(results, Budget()):
                         if progress:
                             progress(len(group))

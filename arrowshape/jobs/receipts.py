@@ -7,29 +7,30 @@ import os
 import threading
 import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Literal, NamedTuple
 
+from arrowshape.engine.steps import Step
 from arrowshape.errors import TensorError
 from arrowshape.io.file_rows import FileRows
 from arrowshape.io.locations import Location
 from arrowshape.io.readers import open_source
 from arrowshape.io.readers.base import reading
 from arrowshape.io.writers import RECEIPT_KEYS
-from arrowshape.models.predict import Predict
 from arrowshape.pipeline import Pipeline, steps_of
-from arrowshape.support import cpus
+from arrowshape.support import cpus, threads
 from arrowshape.support.change_time import changed_at, wait_past
 from arrowshape.support.checksums import crc32
 from arrowshape.verbs import saved
+from arrowshape.verbs.math.nearest import InMemory
 
 KEY, STAMP_KEY = RECEIPT_KEYS
 """The second vouches for the receipt while the source has the same stamp, which spares a read."""
 
 _STAMP_ATTRIBUTE = "user.arrowshape.receipt.stamp"
 _REVISIONS_KNOWN = 1
-"""Raise this with each new `Revised`, so that older stamps vouch only for plans that have none."""
+"""Raise this with each new revision, so that older stamps vouch only for plans that have none."""
 _PIECE_BYTES = 1 << 20
 _TAIL_BYTES = 1 << 12
 
@@ -54,16 +55,17 @@ class Receipts:
         into: Mapping[str, str],
         columns: Collection[str] | None,
     ) -> None:
-        described = sorted(
-            (column, into.get(column), _described(each)) for column, each in pipelines.items()
+        work = sorted(
+            (column, into.get(column), described(each)) for column, each in pipelines.items()
         )
-        self._job = _hashed(described if columns is None else (described, sorted(columns)))
+        self._job = _hashed(work if columns is None else (work, sorted(columns)))
         self._first_format = None
-        has_model = any(steps_of(each).models for each in pipelines.values())
+        has_model = any(steps_of(each).resources for each in pipelines.values())
         if not into and columns is None and not has_model:
             with suppress(TensorError):
                 self._first_format = sorted(
-                    (column, each.to_json()) for column, each in pipelines.items()
+                    (column, saved.dump(steps_of(each), for_receipts=True))
+                    for column, each in pipelines.items()
                 )
 
     @contextmanager
@@ -75,11 +77,12 @@ class Receipts:
             yield lambda: notes
             return
         abandoned = threading.Event()
-        with ThreadPoolExecutor(1, "arrowshape-checksum") as pool:
-            try:
-                yield pool.submit(self._notes, source, revisions, abandoned).result
-            finally:
-                abandoned.set()
+        future = threads.submit(partial(self._notes, source, revisions, abandoned), None)
+        try:
+            yield future.result
+        finally:
+            abandoned.set()
+            threads.abandon([future])
 
     def finding(
         self, source: Location, target: Location, revised: Callable[[], Revisions]
@@ -149,17 +152,20 @@ def _stamp(source: Location) -> object:
         return stamp, zlib.crc32(file.read())
 
 
-def _described(pipeline: Pipeline) -> list[object]:
-    return [
-        _scoring(step) if isinstance(step, Predict) else saved.line(step)
-        for step in steps_of(pipeline)
-    ]
+def described(pipeline: Pipeline) -> list[object]:
+    """Give all that a pipeline's results depend on. Receipts hash its `repr`, so that stays."""
+    return [_step_described(step) for step in steps_of(pipeline)]
 
 
-def _scoring(step: Predict) -> tuple[object, ...]:
-    usual = step.model.digest(), step.input, step.output, step.batch_size, step.quantize
-    # Released receipts hash the first five alone.
-    return (*usual, step.returns) if step.returns else usual
+def _step_described(step: Step) -> object:
+    if not step.resources:
+        return saved.line(step.replacing(InMemory, InMemory.digest))
+    usual = (
+        step["model"].digest(step["version"]),
+        *(step[name] for name in ("input", "output", "batch_size", "quantize")),
+    )
+    # Released receipts hash these five alone.
+    return (*usual, *filter(None, (step["returns"], step["version"])))
 
 
 def _contents(source: Location, abandoned: threading.Event | None) -> object:

@@ -5,12 +5,9 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
 
 from arrowshape.jobs.file_tasks import FileTask, Progress, Survey
-from arrowshape.support import batching, cpus, torch_state
-from arrowshape.support.threads import awaited
+from arrowshape.support import batching, cpus, threads, torch_state
 
 _BYTES_A_THREAD = 1 << 27
 _HELD_BATCHES = 25
@@ -52,9 +49,20 @@ def run_tasks_here(tasks: Sequence[FileTask], surveys: Sequence[Survey], progres
             failed.append(at)
             raise
 
-    with ThreadPoolExecutor(at_once, "arrowshape-file") as pool:
-        try:
-            futures = [pool.submit(copy_context().run, run, at) for at in range(len(tasks))]
-            return sum(map(awaited, futures))
-        finally:
-            failed.append(-1)
+    waiting = iter(range(len(tasks)))
+    nulled: dict[int, int] = {}
+    errors: dict[int, BaseException] = {}
+
+    def drain() -> None:
+        for at in waiting:
+            try:
+                nulled[at] = run(at)
+            except _Abandoned:
+                return
+            except BaseException as error:
+                errors[at] = error
+
+    list(threads.read_ahead([drain] * at_once, at_once, stop=lambda _: failed.append(-1)))
+    if errors:
+        raise errors[min(errors)]
+    return sum(nulled.values())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from arrowshape.models.ports import Feeds, Model, Port
 from arrowshape.models.samples import RETURNS, sample
 from arrowshape.models.uneven import Output, Uneven
 from arrowshape.support.arrays import Array, DType
-from arrowshape.types.shapes import Shape, fits, shape_text
+from arrowshape.types.shapes import Shape, fits, long_sizes, shape_text
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,7 @@ class Outlet:
             array = array[:, None]
         elif rows == 1:
             # A model that squeezes its output drops the batch too, when that is one row.
-            squeezed = None not in shape and array.squeeze().shape == tuple(
-                each for each in shape if each > 1
-            )
+            squeezed = list(array.squeeze().shape) == long_sizes(shape)
             array = array.reshape(1, *shape) if squeezed else array[None]
         if array.shape != (rows, *shape) and not fits(array.shape, (rows, *shape)):
             raise self._misfit(given.shape, rows)
@@ -98,7 +97,10 @@ class Call:
     ) -> None:
         self.model, self.feeds, self.outputs = model, feeds, outputs
         self.concurrency = concurrency and min(concurrency, model.most_calls)
-        self.most_calls = self.concurrency or (None if model.is_thread_safe else 1)
+        is_free = model.is_thread_safe and not model.is_accelerated
+        self.most_calls = self.concurrency or (
+            None if is_free else 2 if model.is_thread_safe else 1
+        )
         fed = {feed.port.name for feed in feeds}
         self._idle = [
             port for port in model.inputs if port.name not in fed and not port.is_optional
@@ -121,10 +123,9 @@ class Call:
         try:
             if self.most_calls is None:
                 return self.model.run(feeds, self.outputs)
-            sent = self.model.sent(feeds)
-            with self.model.turns.taken(self.most_calls):
-                results = self.model.run(sent, self.outputs)
-            return self.model.received(results)
+            return self.model.in_turn(
+                partial(self.model.run, outputs=self.outputs), feeds, self.most_calls
+            )
         except OutputChanged:
             raise
         except Exception as error:  # Each runtime has exceptions of its own.

@@ -8,7 +8,8 @@ from arrowshape.errors import TensorError, shown
 
 _DEVICE = re.compile(r"cpu|cuda(:[0-9]{1,4})?")
 _OUT_OF_MEMORY = re.compile(
-    r"^OutOfMemory|^ResourceExhausted|out of memory|failed to allocate|ALLOC_FAILED|can't allocate",
+    r"^OutOfMemory|^ResourceExhausted|out of memory|failed to allocate|ALLOC_FAILED|can't allocate"
+    r"|is smaller than requested bytes",
     re.IGNORECASE,
 )
 

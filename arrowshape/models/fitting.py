@@ -1,18 +1,16 @@
-"""The steps that fit a column to one input of a model, or the reason why none can be trusted."""
+"""Fit a column to one input of a model, or say why no way to do so can be trusted."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
-from arrowshape.columns.storage.base import ColumnType
 from arrowshape.columns.storage.plain import Scalars
 from arrowshape.columns.storage.variable import stored_like
-from arrowshape.engine.actions import Revised
-from arrowshape.engine.steps import Lowered, Step, Work, dtype_of, lower_all
+from arrowshape.engine.flow import Flow
 from arrowshape.errors import TensorError, prefixed, shown, warn
 from arrowshape.models.batch_axis import Reading, readings
 from arrowshape.models.casting import AS_NEEDED, PIXEL_TYPES, Casting, refuse_unscaled
@@ -20,61 +18,32 @@ from arrowshape.models.inputs import Feed, fit_column, row_roles, target_for
 from arrowshape.models.ports import Model, Port
 from arrowshape.types.names import axis_meaning
 from arrowshape.types.spec import TensorSpec
-from arrowshape.types.value_types import NUMPY_TYPES
-from arrowshape.verbs.layout.conform import Conform
-from arrowshape.verbs.layout.moves import Permute, ReorderChannels
-from arrowshape.verbs.math.values import ExactCast, Normalize, Quantize
-
-
-@dataclass(frozen=True)
-class _AsTensor(Step):
-    """A plain value is a tensor of one."""
-
-    verb = "predict"
-    is_saved = False
-
-    def lower(self, column: ColumnType) -> Work:
-        return stored_like(None, TensorSpec(column.value_type, 1)), []
-
-
-@dataclass(frozen=True)
-class _ToRange(Step):
-    """Bring pixels to the range that a model declares."""
-
-    verb = "predict"
-    is_saved = False
-    takes_variable_sizes = True
-    ends: tuple[float, float]
-
-    def lower_spec(self, spec: TensorSpec) -> Lowered:
-        (low, high), white = self.ends, np.iinfo(dtype_of(spec)).max
-        if (low, high) == (0, white):
-            return spec, []
-        spec, actions = Normalize.of(scale=(high - low) / white, mean=-low).lower_spec(spec)
-        return spec, [*actions, Revised("a declared range is followed")]
+from arrowshape.verbs.conform import conform
+from arrowshape.verbs.layout.moves import permute, reorder_channels
+from arrowshape.verbs.math.values import cast_exactly, normalize, quantize
 
 
 def fitted(
-    model: Model, port: Port, column: ColumnType, quantize: bool, cast: Casting
-) -> tuple[Feed, list[Step]]:
-    is_plain = isinstance(column.storage, Scalars)
-    spec = TensorSpec(column.value_type, 1) if is_plain else column.stored_spec
-    steps: list[Step] = [_AsTensor()] if is_plain else []
+    model: Model, port: Port, flow: Flow, quantizes: bool, cast: Casting
+) -> tuple[Feed, Flow]:
+    is_plain = isinstance(flow.column.storage, Scalars)
+    if is_plain:  # A plain value is a tensor of one.
+        flow = flow.then(stored_like(None, TensorSpec(flow.column.value_type, 1)))
+    spec = flow.spec
     with prefixed(f"The model's input {port}"):
-        steps += _in_pixel_format(port, spec)
-        spec, _ = lower_all(spec, *steps[is_plain:])
-        converting = _converting(port, spec, quantize, cast)
-
+        spec = (flow := _in_pixel_format(port, flow)).spec
+        if (spec.value_type in (pa.string(), pa.large_string())) != (port.dtype.kind == "O"):
+            raise TensorError(
+                f"It takes {port.type_name}, but the column holds {spec.value_type}. Cast it first."
+            )
     candidates = readings(model, port, 0 if is_plain else len(spec.shape))
     for reading in candidates:
-        order = Permute(_by_roles(row_roles(port, reading), spec))
-        ordered, _ = order.lower_spec(spec)
-        if feed := fit_column(port, reading, ordered):
+        ordered = permute(flow, _by_roles(row_roles(port, reading), spec))
+        if feed := fit_column(port, reading, ordered.spec):
             break
     else:
         # Channels may yet be dropped by label; if not, conform says what is wrong.
-        order, ordered = Permute(tuple(range(len(spec.shape)))), spec
-        feed = _unsettled(port, candidates[0], spec)
+        ordered, feed = flow, _unsettled(port, candidates[0], spec)
     if (
         model.hides_layout
         and spec.dims
@@ -87,16 +56,10 @@ def fitted(
             "checked. Pass the .onnx file's path; or put the column in the model's order, and end "
             "with to_array()."
         )
-    wanted = target_for(feed, ordered)
-    conform = Conform(replace(wanted, value_type=spec.value_type))
+    wanted = target_for(feed, ordered.spec)
     with prefixed(f"The model's input {port} wants {wanted}"):
-        conform.lower_spec(ordered)
-    is_scaled = (quantize and port.quantization) or any(
-        isinstance(each, _ToRange) for each in converting
-    )
-    if port.dtype.kind == "f" and not is_scaled:
-        refuse_unscaled(NUMPY_TYPES[spec.value_type], cast, f"The model's input {port}")
-    return feed, [*steps, order, conform, *converting]
+        flow = conform(ordered, replace(wanted, value_type=spec.value_type))
+    return feed, flow if port.dtype.kind == "O" else _converted(port, flow, quantizes, cast)
 
 
 def check_quantization(ports: Sequence[Port]) -> None:
@@ -130,18 +93,18 @@ def _unsettled(port: Port, reading: Reading, spec: TensorSpec) -> Feed:
     return Feed(port, reading, reading.pattern)
 
 
-def _in_pixel_format(port: Port, spec: TensorSpec) -> list[Step]:
+def _in_pixel_format(port: Port, flow: Flow) -> Flow:
     """Honour a declared format even where the model does not show its channel axis."""
-    format = port.pixel_format
+    format, spec = port.pixel_format, flow.spec
     if format is None or spec.channels is None or (format == "L" and len(spec.channels) == 1):
-        return []
+        return flow
     if not format.isupper() or format == "L":
         raise TensorError(
             f"It declares the pixel format {shown('grey' if format == 'L' else format)}, which "
             f"cannot be made of the channels of {spec}. Convert them yourself, and end with "
             "to_array()."
         )
-    return [ReorderChannels(tuple(format))]
+    return reorder_channels(flow, tuple(format))
 
 
 def _by_roles(roles: list[str], spec: TensorSpec) -> tuple[int, ...]:
@@ -164,22 +127,22 @@ def _by_roles(roles: list[str], spec: TensorSpec) -> tuple[int, ...]:
     return tuple(order)
 
 
-def _converting(port: Port, spec: TensorSpec, quantize: bool, cast: Casting) -> list[Step]:
-    dtype, is_text = port.dtype, spec.value_type in (pa.string(), pa.large_string())
-    if is_text != (dtype.kind == "O"):
-        raise TensorError(
-            f"It takes {port.type_name}, but the column holds {spec.value_type}. Cast it first."
-        )
-    if is_text:
-        return []
-    if quantize and port.quantization:
-        return [Quantize(*port.quantization, dtype.name)]
+def _converted(port: Port, flow: Flow, quantizes: bool, cast: Casting) -> Flow:
+    if quantizes and port.quantization:
+        scale, zero_point = port.quantization
+        return quantize(flow, scale, zero_point=zero_point, value_type=port.dtype)
     if port.quantization:
         fix = (
             f"The model's input {port} is quantised: pass quantize=True to feed it real values, or "
             "feed it raw levels."
         )
-        return [ExactCast(dtype.name, fix)]
-    is_scaled = dtype.kind == "f" and dtype_of(spec) in PIXEL_TYPES and cast in (None, AS_NEEDED)
-    scaling = [_ToRange(port.pixel_range)] if is_scaled and port.pixel_range else []
-    return [*scaling, ExactCast(dtype.name)]
+        return cast_exactly(flow, port.dtype, fix)
+    is_scaled = port.dtype.kind == "f" and flow.dtype in PIXEL_TYPES and cast in (None, AS_NEEDED)
+    if is_scaled and port.pixel_range:
+        (low, high), white = port.pixel_range, np.iinfo(flow.dtype).max
+        if (low, high) != (0, white):
+            flow = normalize(flow, scale=(high - low) / white, mean=-low)
+            flow = flow.revised("a declared range is followed")
+    elif port.dtype.kind == "f":
+        refuse_unscaled(flow.dtype, cast, f"The model's input {port}")
+    return cast_exactly(flow, port.dtype)

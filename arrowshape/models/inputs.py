@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -145,7 +144,7 @@ def _variable_sizes(port: Port, reading: Reading, column: TensorSpec) -> Shape |
         candidates += [(shape[channel], *others), (*others, shape[channel])]
     fixed = [size for size in pattern if size is not None]
     if len(pattern) == 1 and column.size is not None:
-        candidates.append((math.prod(shape),))
+        candidates.append((column.size,))
     elif set(fixed) == {1} and len(pattern) - len(fixed) == len(long_sizes(shape)):
         remaining = iter(long_sizes(shape))
         candidates.append(tuple(size or next(remaining) for size in pattern))

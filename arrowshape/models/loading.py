@@ -16,6 +16,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
+from arrowshape.engine.steps import Resource
 from arrowshape.errors import TensorError, import_extra, printable, shown
 from arrowshape.models.ports import Model
 from arrowshape.models.runtimes.functions import Function
@@ -60,7 +61,7 @@ _paths = Recent[_Known](_MOST_MODELS)
 _objects = ByObject[_Known]()
 
 
-class ModelSource:
+class ModelSource(Resource):
     """A path or a loaded model, as a value."""
 
     def __init__(self, model: Any) -> None:
@@ -116,9 +117,8 @@ class ModelSource:
         vars(placed).update(vars(self), _device=device)
         return placed
 
-    @property
-    def given(self) -> Any:
-        """The model in a form that `predict` takes."""
+    def saved(self) -> Any:
+        """Give the model in a form that `predict` takes."""
         if isinstance(self._model, bytes):
             return import_extra("onnx", "onnx").load_model_from_string(self._model)
         return self._remote or self._model
@@ -134,7 +134,7 @@ class ModelSource:
             if not (model := _current(known.loaded.get(key), state)):
                 known.loaded.pop(key, None)
                 model = self._read(state)
-                model.turns, model.plans = turns, Recent(16)
+                model.turns, model.plans, model.described = turns, Recent(16), repr(self)
                 known.loaded[key] = _Loaded(model, state, _stamps(model.files))
         return model
 
@@ -144,12 +144,12 @@ class ModelSource:
             self._known.loaded.clear()
         return self._reader is Function
 
-    def digest(self) -> str:
-        """Hash what the model is made of. One that is only in memory matches nothing."""
+    def digest(self, version: str | None) -> str:
+        """Hash what the model is made of. One in memory with no version matches nothing."""
         if isinstance(self._model, bytes):
             return str(self._identity)
         if not isinstance(self._model, Path):
-            return uuid.uuid4().hex
+            return uuid.uuid4().hex if version is None else "in memory"
         files = (*self._files(), *self.load().files)
         return _digest(files, _stamps(files))
 
@@ -212,7 +212,7 @@ class ModelSource:
         token = uuid.uuid4().hex
         _pickled[token] = self
         try:
-            data: bytes | str = sys.modules.get("cloudpickle", pickle).dumps(self.given)
+            data: bytes | str = sys.modules.get("cloudpickle", pickle).dumps(self.saved())
         except Exception as error:  # Each runtime has exceptions of its own.
             data = f"{self!r} cannot be sent to another process ({error}). Give the model's path."
         return _unpickled, (token, data, self._device)

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 
 from arrowshape.errors import TensorError, choices, shown
 from arrowshape.models.casting import Casting
+from arrowshape.support import torch_state
 from arrowshape.support.arrays import Array, DType
 from arrowshape.support.caches import Recent
+from arrowshape.support.threads import Lasting
 from arrowshape.support.turns import Turns
 from arrowshape.types.shapes import Shape, shape_text
 
@@ -113,6 +115,33 @@ class Model:
     turns: Turns
     plans: Recent[object]
     """The plans that score with it."""
+    described = ""
+    device_threads: Lasting | None = None
+    """Where its calls are made, if a device keeps state for each thread."""
+
+    def __repr__(self) -> str:
+        return self.described
+
+    def in_turn(
+        self, work: Callable[[Feeds], Sequence[object]], feeds: Feeds, most: int
+    ) -> Sequence[object]:
+        """Make a call once fewer than `most` are under way, and again if another got in its way."""
+
+        def attempt(sent: Feeds) -> Sequence[object] | None:
+            with self.turns.taken(most) as turn:
+                results = work(sent)
+            return None if turn.was_interrupted else results
+
+        while True:
+            own = (
+                {name: each.copy() for name, each in feeds.items()} if self.writes_inputs else feeds
+            )
+            call = partial(attempt, self.sent(own))
+            threads = self.device_threads
+            if (
+                results := threads.run(torch_state.carried(call), most) if threads else call()
+            ) is not None:
+                return self.received(results)
 
     def run(self, feeds: Feeds, outputs: Sequence[Port]) -> Sequence[object]:
         raise NotImplementedError
@@ -131,6 +160,15 @@ class Model:
     def inputs_behind(self, output: Port) -> Collection[str]:
         """Name the inputs on which an output may depend."""
         return [port.name for port in self.inputs]
+
+    @property
+    def could_fault(self) -> bool:
+        """Whether a made-up index or length might be out of range, and end the use of a GPU."""
+        return self.is_accelerated and any(
+            np.dtype(port.dtype).kind in "iu" and port.dtype != np.uint8
+            for port in self.inputs
+            if port.type_name in _NUMBER_TYPES
+        )
 
     def sizes_follow_values(self, output: Port) -> bool:
         """Tell whether an output's sizes are known to depend on the values that go in."""

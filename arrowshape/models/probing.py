@@ -10,7 +10,7 @@ from arrowshape.errors import TensorError, shown
 from arrowshape.models.calls import Call, Outlet
 from arrowshape.models.mixing import mixing_error, only_shares_a_scale, rows_mix
 from arrowshape.models.ports import Port
-from arrowshape.models.samples import RETURNS, filled, first_working, variable_sizes
+from arrowshape.models.samples import RETURNS, filled, first_working, trial_sizes
 from arrowshape.models.uneven import Output, as_output
 from arrowshape.support.arrays import Array
 from arrowshape.types.shapes import Shape, shape_text
@@ -97,7 +97,9 @@ class _Trial:
         self._other_rows = None if call.fixed_rows or rows == 1 else 3 if (most or 3) > 2 else 1
         self._is_open = any(None in feed.row_shape for feed in call.feeds)
         self._runs: dict[Any, list[Output]] = {}
-        self._sizes = variable_sizes(feed.row_shape for feed in call.feeds)
+        self._is_wary = call.model.could_fault
+        """Then only zeros are made up, and the least sizes."""
+        self._sizes = trial_sizes((feed.row_shape for feed in call.feeds), rising=self._is_wary)
         self._size = 0
         """What variable sizes were, when the model first ran."""
 
@@ -121,6 +123,8 @@ class _Trial:
 
     def mixes(self, outlets: Sequence[Outlet]) -> bool | None:
         """Give `None` if the model refuses made-up rows, so that only real ones can tell."""
+        if self._is_wary:
+            return None
         try:
             if self._is_open:
                 self._on_zeros()
@@ -180,7 +184,12 @@ class _Trial:
         if call.model.sizes_follow_values(port):
             named = port.symbols if len(port.symbols) == len(shape) else (None,) * len(shape)
             varying |= {axis for axis in unknown if named[axis] not in given}
-        if call.model.shapes_for_one_row and len(shape) > 1 and port.dtype.kind in "iu":
+        if (
+            call.model.shapes_for_one_row
+            and len(shape) > 1
+            and port.dtype.kind in "iu"
+            and not self._is_wary
+        ):
             # Tokens and indices often vary in number, which zeros alone do not show.
             with suppress(TensorError):
                 noisy = self._run(self.rows, self._size, seed=0)[at].shape
@@ -188,7 +197,8 @@ class _Trial:
                     varying |= {axis for axis in unknown if noisy[axis] != shape[axis]}
         if self._is_open and unknown:
             other = None
-            for size in (self._size * 2 + 32, self._size // 2):
+            wary, bold = (self._size // 2, self._size + 1), (self._size * 2 + 32, self._size // 2)
+            for size in wary if self._is_wary else bold:
                 with suppress(TensorError):
                     other = other or self._run(self.rows, size)[at].shape
             changed = unknown if other is None or len(other) != len(shape) else None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,7 @@ from arrowshape.support.arrays import DType
 from arrowshape.types.spec import TensorSpec
 from arrowshape.types.value_types import NUMPY_TYPES
 
-OutputNames = str | tuple[str, ...] | None
+OutputNames = str | Sequence[str] | None
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,7 +52,7 @@ class Returns:
         names = tuple(name for name, _ in self.specs if name is not None)
         if output is None:
             return names if len(names) > 1 else next(iter(names), None)
-        wanted = output if isinstance(output, tuple) else (output,)
+        wanted = [output] if isinstance(output, str) else output
         if not set(wanted) <= set(names) if names else len(wanted) > 1:
             raise TensorError(
                 f"returns must be a dict with a TensorSpec for each of {shown(list(wanted))}."
@@ -61,7 +61,7 @@ class Returns:
 
     def of_outputs(self, output: OutputNames) -> dict[str, TensorSpec]:
         specs = dict(self.specs)
-        wanted = output if isinstance(output, tuple) else (output or LONE_OUTPUT,)
+        wanted = [output or LONE_OUTPUT] if isinstance(output, str | None) else output
         return {name: specs.get(name) or specs[None] for name in wanted}
 
 

@@ -38,12 +38,13 @@ def sample(port: Port, rows: int, open_size: int = 1, seed: int | None = None) -
     return filled(sizes, port.dtype, seed)
 
 
-def variable_sizes(shapes: Iterable[Shape]) -> tuple[int, ...]:
+def trial_sizes(shapes: Iterable[Shape], *, rising: bool) -> Sequence[int]:
     """List what a variable size is tried as. Models have a least size, and a greatest."""
     most_axes = max((shape.count(None) for shape in shapes), default=0)
-    return {0: (1,), 1: (64, 224, 8, 1024, 16_000), 2: (64, 224, 8, 512)}.get(
-        most_axes, (64, 224, 8)
+    sizes = {0: [1], 1: [64, 224, 8, 1024, 16_000], 2: [64, 224, 8, 512]}.get(
+        most_axes, [64, 224, 8]
     )
+    return sorted(sizes) if rising else sizes
 
 
 def first_working(

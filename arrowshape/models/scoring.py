@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
 import pyarrow as pa
 
 from arrowshape.columns import flat, groups
-from arrowshape.columns.batch import Batch, Fields, Parts, Tensors, fixed
+from arrowshape.columns.batch import Batch, Fields, Parts, Tensors
 from arrowshape.columns.groups import Indices, Stack
 from arrowshape.columns.rows import Rows
 from arrowshape.engine.ops import BatchedOp, Out
@@ -19,7 +19,8 @@ from arrowshape.models.mixing import differing_row, mixing_error, rows_mix
 from arrowshape.models.uneven import Output, Uneven
 from arrowshape.support import batching
 from arrowshape.support.arrays import Array, DType
-from arrowshape.types.shapes import fixed_count
+from arrowshape.support.threads import Check
+from arrowshape.types.shapes import fixed_count, fixed_sizes
 
 
 class Score(BatchedOp):
@@ -36,15 +37,15 @@ class Score(BatchedOp):
         is_checked: bool,
     ) -> None:
         """`rows` is how many go in one call, unless that is left to their size."""
-        self._call, self._outlets = call, outlets
+        self.call, self.outlets = call, outlets
         self._may_mix = not (is_checked or call.model.mixes_rows)
         """Whether real rows must show that they stay apart. Two threads may both check."""
         self._dequantizes, self._gives_struct = dequantizes, gives_struct
         self._shapes = [feed.row_shape or (1,) for feed in call.feeds]
-        self._scales = [each.port.quantization if dequantizes else None for each in outlets]
+        self.scales = [each.port.quantization if dequantizes else None for each in outlets]
         self.dtypes = [
             np.dtype(np.float32) if scale else outlet.port.dtype
-            for outlet, scale in zip(outlets, self._scales, strict=True)
+            for outlet, scale in zip(outlets, self.scales, strict=True)
         ]
         self._sizes = [fixed_count(each.row_shape) for each in outlets]
         shapes = [*self._shapes, *(each.row_shape for each in outlets)]
@@ -61,30 +62,24 @@ class Score(BatchedOp):
         self.rows, self.has_set_rows = rows or fitting, rows is not None
         self._rows_with_room = self.rows
         """Halved for good whenever memory runs out. Any thread's value of it will do."""
-        # A function gets a copy if the call may have to be made again with fewer rows.
-        self._gives_away = call.model.writes_inputs and self.has_set_rows
-        self.wants_own_memory = self._gives_away or self._is_accelerated
-        self.serves_arrays = self._is_plain and not gives_struct and len(call.feeds) == 1
         # An accelerator gets one more, whose copies overlap the other's call.
-        at_once = (call.concurrency or 1) + self._is_accelerated
-        self.own_threads = at_once - 1
+        self.lanes = (call.concurrency or 1) + self._is_accelerated
         # Batches fill only while the model is busy, so a set size keeps few under way at a time.
-        is_limited = call.most_calls or self._is_accelerated or (rows and rows > 1)
-        self.lanes = at_once if is_limited else batching.MOST_MODEL_ROWS
+        self.shares_batches = bool(call.most_calls or self._is_accelerated or (rows and rows > 1))
 
     def __str__(self) -> str:
         text = f"the model: up to {self.rows:,} rows a call"
-        at_once = self._call.concurrency or 1
+        at_once = self.call.concurrency or 1
         return f"{text}, {at_once} calls at once" if at_once > 1 else text
 
     def allocate(self, count: int, dtype: DType) -> Array:
-        pinned = self._call.model.allocate(count, dtype)
+        pinned = self.call.model.allocate(count, dtype)
         return flat.allocate(count, dtype) if pinned is None else pinned
 
     def check(self, parts: Parts) -> None:
         for at, part in enumerate(parts):
             if part.has_null_values:
-                name = shown(self._call.feeds[at].port.name)
+                name = shown(self.call.feeds[at].port.name)
                 raise RowError(
                     f"has null elements, which the model's input {name} cannot take. Use "
                     "fill_null(value), or make the row null.",
@@ -93,23 +88,36 @@ class Score(BatchedOp):
 
     def run(self, parts: Parts, out: Out = None) -> Batch:
         self.check(parts)
-        return self.score(parts, False, _nothing)
-
-    def serve(self, values: Array, count: int) -> Array:
-        arrays = [values.reshape(count, *self._shapes[0])]
-        if count <= self._rows_with_room and (scored := self._scored(arrays, False)):
-            return np.ravel(cast(Array, scored[0]))
-        return fixed(self.run([Rows(values, len(values) // count)])).numbers()
-
-    def score(self, parts: Parts, are_ours: bool, between_calls: Callable[[], None]) -> Batch:
         count = len(parts[0])
-        found: list[list[tuple[Indices, Stack]]] = [[] for _ in self._outlets]
+        is_one_call = (
+            self._is_plain
+            and len(parts) == len(self.outlets) == 1
+            and count <= self._rows_with_room
+        )
+        if (
+            is_one_call
+            and not self._gives_struct
+            and (
+                scored := self._scored(
+                    [parts[0].numbers().reshape(count, *fixed_sizes(self._shapes[0]))]
+                )
+            )
+        ):
+            return Rows(np.ravel(cast(Array, scored[0])), self._sizes[0])
+        return self.score(parts, lambda: None)
+
+    def is_in_polars(self) -> bool:
+        return self.call.model.turns.is_in_polars()
+
+    def score(self, parts: Parts, between_calls: Check) -> Batch:
+        count = len(parts[0])
+        found: list[list[tuple[Indices, Stack]]] = [[] for _ in self.outlets]
         for rows, stacks in groups.by_shape(parts, self._shapes):
             arrays, start = list(map(_as_fed, parts, stacks)), 0
             while start < len(rows):
                 between_calls()
                 taken = slice(start, start + self._rows_with_room)
-                if scored := self._scored([each[taken] for each in arrays], are_ours):
+                if scored := self._scored([each[taken] for each in arrays]):
                     for pieces, values in zip(found, scored, strict=True):
                         if isinstance(values, Uneven):
                             stacks = [Stack(each[None]) for each in values.rows]
@@ -122,27 +130,25 @@ class Score(BatchedOp):
             if self._is_plain and len(pieces) == 1
             else groups.gathered(count, pieces, outlet.row_shape or (1,), dtype)
             for pieces, outlet, size, dtype in zip(
-                found, self._outlets, self._sizes, self.dtypes, strict=True
+                found, self.outlets, self._sizes, self.dtypes, strict=True
             )
         ]
         return Fields(outputs) if self._gives_struct else outputs[0]
 
-    def _scored(self, arrays: Sequence[Array], are_ours: bool) -> list[Output] | None:
+    def _scored(self, arrays: Sequence[Array]) -> list[Output] | None:
         """Give `None` if the model has no room for so many rows, and can be given fewer."""
         if self._may_mix and (other := differing_row(arrays)):
-            if rows_mix(self._call, self._outlets, [each[[0, other]] for each in arrays]):
-                raise mixing_error(self._call)
+            if rows_mix(self.call, self.outlets, [each[[0, other]] for each in arrays]):
+                raise mixing_error(self.call)
             self._may_mix = False
-        if self._call.model.writes_inputs and not (are_ours and self._gives_away):
-            arrays = [each.copy() for each in arrays]
         try:
-            outputs = self._call(arrays, self._outlets)
+            outputs = self.call(arrays, self.outlets)
         except OutOfMemory:
             if self.has_set_rows or len(arrays[0]) == 1:
                 raise
             self._rows_with_room = min(self._rows_with_room, (len(arrays[0]) + 1) // 2)
             return None
-        for at, quantization in enumerate(self._scales) if self._dequantizes else ():
+        for at, quantization in enumerate(self.scales) if self._dequantizes else ():
             if quantization:
                 scale, zero_point = quantization
                 levels = np.asarray(outputs[at], np.int64) - zero_point
@@ -155,7 +161,3 @@ def _as_fed(part: Tensors, stack: Stack) -> Array:
         return stack.values
     texts = part.values.take(pa.array(stack.values.ravel()))  # The stack holds their positions.
     return np.reshape(texts.to_numpy(zero_copy_only=False), stack.values.shape)
-
-
-def _nothing() -> None:
-    pass

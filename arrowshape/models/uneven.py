@@ -28,7 +28,7 @@ class Uneven:
 Output: TypeAlias = "Array | Uneven"
 
 
-def copied(result: object) -> Output:
+def own_copy(result: object) -> Output:
     """Copy it, since a function may reuse its buffers."""
     if isinstance(result, list) and len({np.shape(each) for each in result}) > 1:
         return Uneven([np.array(each) for each in result])

@@ -7,6 +7,11 @@ MAX_METADATA_BYTES = 1 << 20
 MAX_PIPELINE_BYTES = 1 << 22
 MAX_JSON_DEPTH = 16
 MAX_STEPS = 1000
+MAX_ITEMS = 1 << 20
+"""In a list that is an argument."""
+MAX_VALUES_ALONG_ROWS = 4096
+MAX_SECOND_COLUMNS = 10_000
+"""In one step."""
 MAX_PATTERN_LENGTH = 1000
 MAX_PIXELS = 175_000_000
 """In a picture that is decoded or made by `resize`."""

@@ -6,15 +6,27 @@ import json
 import math
 import numbers
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from arrowshape.errors import TensorError, shown
-from arrowshape.support.limits import MAX_ELEMENTS, MAX_JSON_DEPTH, MAX_RANK
+from arrowshape.errors import TensorError, choices, shown
+from arrowshape.support.limits import MAX_ELEMENTS, MAX_ITEMS, MAX_JSON_DEPTH, MAX_RANK
+
+Parser = Callable[[Any, str], object]
+"""Takes a value, and what to call it in an error."""
+
+
+def one_of(*valid: str) -> Callable[[object, str], str]:
+    def parse(value: object, what: str) -> str:
+        if not isinstance(value, str) or value not in valid:
+            raise TensorError(f"{what} cannot be {shown(value)}. {choices(value, valid)}")
+        return str(value)
+
+    return parse
 
 
 def integer(value: object, what: str) -> int:
@@ -66,7 +78,7 @@ def is_list(value: object) -> bool:
     return isinstance(value, Sequence) and not isinstance(value, str | bytes | bytearray)
 
 
-def items(value: Any, what: str, most: int = 1 << 20) -> tuple[Any, ...]:
+def items(value: Any, what: str, most: int = MAX_ITEMS) -> tuple[Any, ...]:
     if not is_list(value) or len(value) == 0:
         raise TensorError(f"{what} must be a list of one or more items, not {shown(value)}.")
     if len(value) > most:

@@ -1,4 +1,4 @@
-"""PyTorch's autocast, gradient mode and current device belong to a thread. They are carried."""
+"""PyTorch's modes, devices and streams belong to a thread, so they are carried to a model's."""
 
 from __future__ import annotations
 
@@ -25,14 +25,28 @@ def captured() -> Callable[[], AbstractContextManager[object]]:
     if torch is None or not hasattr(torch, "cuda"):
         return nullcontext
     types, has_gradients = autocasts(), torch.is_grad_enabled()
-    gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else None
+    is_inference, default_device = torch.is_inference_mode_enabled(), torch.get_default_device()
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    gpu = torch.cuda.current_device() if gpus else None
+    streams = [
+        each
+        for at in gpus
+        if (each := torch.cuda.current_stream(at)) != torch.cuda.default_stream(at)
+    ]
 
     @contextmanager
     def entered() -> Iterator[None]:
         with ExitStack() as stack:
+            stack.enter_context(torch.inference_mode(is_inference))
             stack.enter_context(torch.set_grad_enabled(has_gradients))
+            if default_device.type != "cpu":
+                stack.enter_context(default_device)
             for device, dtype in types:
                 stack.enter_context(torch.autocast(device, dtype))
+            for stream in streams:
+                # Leaving a stream sets the earlier device, and would open a context on it.
+                stack.enter_context(torch.cuda.device(stream.device))
+                stack.enter_context(torch.cuda.stream(stream))
             if gpu is not None:
                 stack.enter_context(torch.cuda.device(gpu))
             yield

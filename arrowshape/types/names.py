@@ -67,13 +67,13 @@ def checked_labels(given: object, shape: Shape, dims: Sequence[str] | None) -> t
             f"channels={shown(given)} needs an axis named C, channel or channels, "
             f"but dims is {shown(dims)}. Name that axis in dims."
         )
-    if shape[axis] is None:
+    if (count := shape[axis]) is None:
         raise TensorError(
             f"A labelled axis has a fixed size, but axis {axis} of {shape_text(shape)} varies. "
             "Give its size."
         )
     each = f"channel on axis {axis} of {shape_text(shape)}"
-    labels = _counted_names(given, shape[axis], "channels", each)
+    labels = _counted_names(given, count, "channels", each)
     for label in labels:
         if "," in label or ":" in label:
             raise TensorError(

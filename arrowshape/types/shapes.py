@@ -32,6 +32,11 @@ def fixed_count(shape: Shape) -> int:
     return math.prod(size for size in shape if size is not None)
 
 
+def fixed_sizes(shape: Shape) -> tuple[int, ...]:
+    """Give a shape that is known to have no variable size."""
+    return tuple(size for size in shape if size is not None)
+
+
 def fits(shape: Sequence[Size], pattern: Sequence[Size]) -> bool:
     """Tell whether a shape matches a pattern in which `None` is any size."""
     return len(shape) == len(pattern) and all(

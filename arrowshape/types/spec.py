@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import lru_cache
@@ -16,7 +15,7 @@ from arrowshape.support import parsing
 from arrowshape.support.limits import MAX_METADATA_BYTES
 from arrowshape.types import extensions, metadata, names, value_types
 from arrowshape.types.names import as_argument, name_key
-from arrowshape.types.shapes import Shape, Size, checked_shape, shape_text
+from arrowshape.types.shapes import Shape, Size, checked_shape, fixed_count, shape_text
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -70,7 +69,7 @@ class TensorSpec:
     @property
     def size(self) -> Size:
         """The number of values in a row, or ``None`` if a size is variable."""
-        return None if None in self.shape else math.prod(self.shape)
+        return None if None in self.shape else fixed_count(self.shape)
 
     @property
     def channel_axis(self) -> int | None:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from arrowshape.errors import TensorError, choices, shown
 from arrowshape.support.arrays import DType
 
-ValueTypeLike: TypeAlias = "pa.DataType | pl.DataType | DType | type | str"
+ValueTypeLike: TypeAlias = pa.DataType | pl.DataType | np.dtype[Any] | type | str
 
 NUMPY_TYPES: dict[pa.DataType, DType] = {
     pa.from_numpy_dtype(np.dtype(code)): np.dtype(code)

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 from arrowshape.errors import RowError, TensorError, shown
 from arrowshape.support.arrays import Array
+from arrowshape.types.axes import axis_name, label_indices
 from arrowshape.types.names import name_key
 from arrowshape.types.shapes import shape_text
 from arrowshape.types.spec import TensorSpec
-from arrowshape.verbs.layout.moves import axis_name, label_indices
 
 
 @dataclass(frozen=True)

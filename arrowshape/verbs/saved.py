@@ -4,25 +4,26 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from typing import Any
 
-from arrowshape.engine.steps import STEPS, Step
+from arrowshape.engine.steps import Step
 from arrowshape.errors import TensorError, choices, prefixed, shown
 from arrowshape.support import parsing
 from arrowshape.support.limits import MAX_PIPELINE_BYTES, MAX_STEPS
 from arrowshape.types.spec import as_mapping
+from arrowshape.verbs.declaring import VERBS, Arguments
 
 VERSION = 1
 
 _KEYS = ("version", "steps")
 
 
-def dump(steps: Sequence[Step]) -> str:
-    if not all(step.is_saved for step in steps):
-        raise TensorError(
-            "A pipeline that holds a model cannot be saved, since loading one must run no code. "
-            "Save the steps before and after predict, and join them with then(...)."
-        )
-    lines = [line(step) for step in steps]
+def dump(steps: Sequence[Step], *, for_receipts: bool = False) -> str:
+    if problem := next(filter(None, (VERBS[step.verb.name].unsaved for step in steps)), None):
+        raise TensorError(problem)
+    lines = (
+        [line(step) for step in steps] if for_receipts else [_strict(line(step)) for step in steps]
+    )
     listed = "[\n    " + ",\n    ".join(lines) + "\n  ]" if lines else "[]"
     text = f'{{\n  "version": {VERSION},\n  "steps": {listed}\n}}\n'
     if len(text) > MAX_PIPELINE_BYTES:
@@ -76,10 +77,31 @@ def _load_step(entry: object, index: int) -> Step:
                 f'A step is an object such as {{"verb": "flatten"}}, not {shown(entry)}.'
             )
         verb = entry.pop("verb")
-        if not isinstance(verb, str) or verb not in STEPS:
-            raise TensorError(f"There is no verb {shown(verb)}. {choices(verb, STEPS)}")
-        return STEPS[verb].saved_as(**entry)
+        known = {name: each for name, each in VERBS.items() if not each.unsaved}
+        if not isinstance(verb, str) or verb not in known:
+            raise TensorError(f"There is no verb {shown(verb)}. {choices(verb, known)}")
+        return known[verb].loaded(_with_floats(entry))
+
+
+def arguments_of(step: Step) -> Arguments:
+    return VERBS[step.verb.name].saved(step)
 
 
 def line(step: Step) -> str:
-    return json.dumps({"verb": step.verb, **step.arguments()}, default=as_mapping)
+    """Receipts hash this text, so its spelling never changes."""
+    return json.dumps({"verb": step.verb.name, **arguments_of(step)}, default=as_mapping)
+
+
+def _strict(text: str) -> str:
+    """JSON has no NaN and no infinity, so each becomes an object such as `{"float": "NaN"}`."""
+    return json.dumps(json.loads(text, parse_constant=lambda word: {"float": word}))
+
+
+def _with_floats(value: Any) -> Any:
+    if isinstance(value, list):
+        return [*map(_with_floats, value)]
+    if not isinstance(value, dict):
+        return value
+    if value.keys() == {"float"} and value["float"] in ("NaN", "Infinity", "-Infinity"):
+        return float(value["float"])
+    return {key: _with_floats(each) for key, each in value.items()}

@@ -9,8 +9,9 @@ from typing import ClassVar
 import polars as pl
 import pyarrow as pa
 
+from arrowshape.columns import flat
 from arrowshape.columns.batch import Batch
-from arrowshape.errors import TensorError
+from arrowshape.errors import Misfits, TensorError
 from arrowshape.types import value_types
 from arrowshape.types.shapes import Shape, fixed_count, shape_text
 from arrowshape.types.spec import TensorSpec
@@ -47,9 +48,9 @@ class Storage:
         """Whether it is one fixed-size list, which Polars can relabel by itself."""
         return False
 
-    def keeps(self, spec: TensorSpec) -> bool:
-        """Tell whether a column that is stored this way stays so when it becomes `spec`."""
-        return False
+    def kept_for(self, spec: TensorSpec) -> Storage | None:
+        """Give this kind of storage for a result of `spec`, if such a column stays so."""
+        return None
 
     def check(self, spec: TensorSpec, column: ColumnType) -> None:
         """Refuse a declared spec that rows stored this way cannot have."""
@@ -77,6 +78,9 @@ class ColumnType:
     """The stored axis that each logical axis is; `None` when they agree."""
     origin: str | None = None
     """The name of the type that it was read from, where that is not its storage's."""
+
+    nulls_misfits: bool = False
+    """Whether a row that does not fit is read as null, and not as an error."""
 
     shape: Shape = field(init=False, compare=False)
     """The shape of a row in a batch, where a plain value is a row of one."""
@@ -115,9 +119,14 @@ class ColumnType:
         return replace(stored, shape=tuple(stored.shape[axis] for axis in order), dims=dims)
 
     @property
+    def count(self) -> int:
+        """The values in a row, with its variable sizes at 1."""
+        return fixed_count(self.shape)
+
+    @property
     def row_bytes(self) -> int:
         """Estimate the size of a row, with its variable sizes at 1."""
-        return fixed_count(self.shape) * value_types.item_bytes(self.value_type)
+        return self.count * value_types.item_bytes(self.value_type)
 
     def holding(self, spec: TensorSpec) -> ColumnType:
         """Declare what the stored rows are."""
@@ -148,7 +157,13 @@ class ColumnType:
     def read(self, chunk: pa.Array) -> Batch:
         """Give the rows in their stored order, sharing the values wherever they lie end to end."""
         array = chunk.storage if isinstance(chunk, pa.ExtensionArray) else chunk
-        return self.storage.read(array, self)
+        while True:
+            try:
+                return self.storage.read(array, self)
+            except Misfits as error:
+                if not self.nulls_misfits:
+                    raise
+                array = flat.with_nulls_at(array, error.rows)
 
     def write(self, batch: Batch) -> pa.Array:
         array = self.storage.write(batch, self)

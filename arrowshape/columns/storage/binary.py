@@ -14,7 +14,7 @@ from arrowshape.columns.batch import Batch, Tensors, fixed
 from arrowshape.columns.rows import Rows
 from arrowshape.columns.storage.base import DECODE_FIRST, ColumnType, Storage
 from arrowshape.columns.storage.lists import check_one_variable_size, read_flat_lists
-from arrowshape.errors import NULL_MISFITS, RowError, TensorError
+from arrowshape.errors import Misfits, RowError, TensorError
 from arrowshape.images.formats import looks_encoded
 from arrowshape.support.arrays import Array
 from arrowshape.types import metadata, value_types
@@ -43,7 +43,7 @@ class Bytes(Storage):
     def missing_shape(self, column: ColumnType) -> str:
         return (
             f"The column holds bytes, which have no shape. {DECODE_FIRST} If they are raw values, "
-            "start with retype(spec), or for uint8 with retype(shape), without -1."
+            "or .npy files, start with retype(spec), or for uint8 with retype(shape), without -1."
         )
 
     def describe(self, column: ColumnType) -> str:
@@ -58,17 +58,19 @@ class Bytes(Storage):
         data, offsets = end_to_end(array)
         lengths, valid, width = np.diff(offsets), flat.valid(array), count * dtype.itemsize
         misfits = lengths % width != 0 if column.is_variable else lengths != width
-        if (row := flat.first(valid & misfits)) is not None:
-            encoded = looks_encoded(data[offsets[row] :][:16].tobytes())
+        if len(rows := np.flatnonzero(valid & misfits)):
+            head = data[offsets[rows[0]] :][:16].tobytes()
+            hint = " It is an image file: start with decode()." if looks_encoded(head) else ""
             multiple = "a multiple of " if column.is_variable else ""
-            raise RowError(
-                f"has {lengths[row]} bytes, but the shape {shape_text(column.shape)} needs a "
-                f"length of {multiple}{width} bytes. "
-                + ("It is an image file: start with decode()." if encoded else NULL_MISFITS),
-                row,
+            raise Misfits(
+                f"has {lengths[rows[0]]} bytes, but the shape {shape_text(column.shape)} needs a "
+                f"length of {multiple}{width} bytes.{hint}",
+                rows,
             )
         if (lengths[~valid] % dtype.itemsize).any():
-            return self.read(array.take(np.arange(len(array))), column)  # Drops what nulls hide.
+            return self.read(
+                flat.with_nulls_at(array, np.flatnonzero(~valid)), column
+            )  # Drops what they hide.
         values = flat.from_numbers(np.require(data.view(dtype), requirements="A"))
         lists = flat.large_lists(values, offsets // dtype.itemsize, flat.validity_buffer(array))
         return read_flat_lists(lists, column.shape)
@@ -92,8 +94,8 @@ class Packed(Bytes):
     label = "packed tensor"
     hides_shape = False
 
-    def keeps(self, spec: TensorSpec) -> bool:
-        return spec.size is not None and metadata.is_packable(spec.value_type)
+    def kept_for(self, spec: TensorSpec) -> Storage | None:
+        return self if spec.size and metadata.is_packable(spec.value_type) else None
 
     def write(self, batch: Batch, column: ColumnType) -> pa.Array:
         batch = fixed(batch)
@@ -163,3 +165,18 @@ def value_lengths(array: pa.Array) -> Array:
         lengths = np.frombuffer(array.buffers()[1], np.int32, 4 * len(array), 16 * array.offset)
         return np.where(flat.valid(array), lengths[::4], 0).astype(np.int64)
     return flat.integers(pc.binary_length(array), null=0)
+
+
+def view_addresses(views: pa.Array) -> tuple[Array, Array]:
+    """Give where each value of a binary view array lies, and its length. Nulls give nonsense."""
+    if len(views) == 0:
+        return np.empty(0, np.int64), np.empty(0, np.int32)
+    _, own, *buffers = views.buffers()
+    lengths, _, which, starts = (
+        np.frombuffer(own, np.int32, 4 * len(views), 16 * views.offset).reshape(-1, 4).T
+    )
+    bases = np.array([each.address if each else 0 for each in buffers] or [0])
+    addresses = bases.take(which, mode="clip") + starts
+    if len(inline := np.flatnonzero(lengths <= INLINE_BYTES)):
+        addresses[inline] = own.address + 16 * (views.offset + inline) + 4
+    return addresses, lengths

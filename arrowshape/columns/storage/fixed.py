@@ -29,7 +29,7 @@ class Flat(Storage):
 
     def read(self, array: pa.Array, column: ColumnType) -> Rows:
         if len(array) == 0:
-            return Rows(pa.nulls(0, column.value_type), column.stored_spec.size)
+            return Rows(pa.nulls(0, column.value_type), column.count)
         return read_fixed_lists(array)
 
     def write(self, batch: Batch, column: ColumnType) -> pa.Array:
@@ -49,8 +49,8 @@ class Canonical(Flat):
     name = metadata.CANONICAL_NAME
     label = "canonical tensor"
 
-    def keeps(self, spec: TensorSpec) -> bool:
-        return spec.size is not None
+    def kept_for(self, spec: TensorSpec) -> Storage | None:
+        return self if spec.size else None
 
     def arrow(self, column: ColumnType) -> pa.DataType:
         return pa.fixed_shape_tensor(column.value_type, column.shape, _dim_names(column.spec))
@@ -71,6 +71,10 @@ class Arrays(Flat):
     def is_flat(self) -> bool:
         return len(self.levels) == 1
 
+    def kept_for(self, spec: TensorSpec) -> Storage | None:
+        is_plain = self.is_flat and len(spec.shape) == 1 and spec.dims is None
+        return KeptArrays((spec.size,)) if is_plain and spec.size else None
+
     def check(self, spec: TensorSpec, column: ColumnType) -> None:
         check_count(spec, math.prod(self.levels))
 
@@ -86,6 +90,11 @@ class Arrays(Flat):
 
     def polars(self, column: ColumnType) -> pl.DataType:
         return pl.Array(value_types.arrow_to_polars(column.value_type), self.levels)
+
+
+@dataclass(frozen=True)
+class KeptArrays(Arrays):
+    """A result that is plain only because its source was."""
 
 
 def read_fixed_lists(lists: pa.FixedSizeListArray) -> Rows:

@@ -15,8 +15,8 @@ from arrowshape.columns.ragged import Ragged
 from arrowshape.columns.rows import Rows
 from arrowshape.columns.storage.base import ColumnType, Storage
 from arrowshape.columns.storage.fixed import read_fixed_lists, without_views
-from arrowshape.errors import NULL_MISFITS, RowError, TensorError, renumbered
-from arrowshape.types.shapes import Shape, fits, fixed_count, shape_text
+from arrowshape.errors import Misfits, TensorError, in_rows
+from arrowshape.types.shapes import Shape, fits, fixed_count, fixed_sizes, shape_text
 from arrowshape.types.spec import TensorSpec
 
 
@@ -40,7 +40,7 @@ class Lists(Storage):
         shape = column.stored_spec.shape
         if len(self.levels) == 1:
             return read_flat_lists(array, shape)
-        return _ragged(array, shape) if None in shape else _rows(array, shape, shape)
+        return _ragged(array, shape) if None in shape else _rows(array, fixed_sizes(shape), shape)
 
     def write(self, batch: Batch, column: ColumnType) -> pa.Array:
         (batch,) = batch.parts
@@ -64,13 +64,13 @@ def check_one_variable_size(shape: Shape) -> None:
 
 def read_flat_lists(lists: pa.Array, shape: Shape) -> Tensors:
     if None not in shape:
-        return _rows(lists, [math.prod(shape)], shape)
+        return _rows(lists, [fixed_count(shape)], shape)
     sizes, rest = np.divmod(flat.lengths(lists), fixed_count(shape))
-    if (row := flat.first(rest != 0)) is not None:
-        raise RowError(
-            f"has {flat.lengths(lists)[row]} values, but the shape {shape_text(shape)} needs a "
-            f"multiple of {fixed_count(shape)}. {NULL_MISFITS}",
-            row,
+    if len(rows := np.flatnonzero(rest)):
+        raise Misfits(
+            f"has {flat.lengths(lists)[rows[0]]} values, but the shape {shape_text(shape)} needs a "
+            f"multiple of {fixed_count(shape)}.",
+            rows,
         )
     valid = flat.valid(lists)
     shapes = np.stack([sizes if size is None else valid * size for size in shape], axis=1)
@@ -80,18 +80,19 @@ def read_flat_lists(lists: pa.Array, shape: Shape) -> Tensors:
 def _rows(lists: pa.Array, sizes: Sequence[int], shape: Shape, depth: int = 0) -> Rows:
     """Read lists whose levels must have the lengths in `sizes`."""
     valid, lengths = flat.valid(lists), flat.lengths(lists)
-    if (row := flat.first(valid & (lengths != sizes[0]))) is not None:
-        found = f"a list of {lengths[row]} on axis {depth}" if depth else f"{lengths[row]} values"
-        raise RowError(
+    if len(rows := np.flatnonzero(valid & (lengths != sizes[0]))):
+        length = lengths[rows[0]]
+        found = f"a list of {length} on axis {depth}" if depth else f"{length} values"
+        raise Misfits(
             f"has {found}, but the shape {shape_text(shape)} needs a length of {sizes[0]}. Give "
-            f"the shape that all rows have, with None for a size that varies. {NULL_MISFITS}",
-            row,
+            f"the shape that all rows have, with None for a size that varies.",
+            rows,
         )
     if len(sizes) == 1 and (slots := _slots_end_to_end(lists, sizes[0])) is not None:
         return Rows(without_views(slots), sizes[0], flat.validity_buffer(lists))
     values = lists.flatten()
     if len(sizes) > 1:
-        with renumbered(lambda inner: np.flatnonzero(valid)[inner // sizes[0]]):
+        with in_rows(lambda inner: np.flatnonzero(valid)[inner // sizes[0]]):
             values = _rows(values, sizes[1:], shape, depth + 1).values_with_row_nulls()
     return Rows(without_views(values), math.prod(sizes)).spread(valid)
 
@@ -116,18 +117,18 @@ def _ragged(array: pa.Array, shape: Shape) -> Ragged:
         lengths = flat.lengths(lists)
         if shape[axis] is None:
             shapes[owners, axis] = lengths
-        if (at := flat.first((lengths != shapes[owners, axis]) | ~flat.valid(lists))) is not None:
-            raise RowError(
+        if len(wrong := np.flatnonzero((lengths != shapes[owners, axis]) | ~flat.valid(lists))):
+            at = wrong[0]
+            raise Misfits(
                 f"is not a tensor of {shape_text(shape)}: on axis {axis}, one of its lists is null "
-                f"or has a length of {lengths[at]} where {shapes[owners[at], axis]} is needed. "
-                f"{NULL_MISFITS}",
-                owners[at],
+                f"or has a length of {lengths[at]} where {shapes[owners[at], axis]} is needed.",
+                owners[wrong],
             )
         holders, lists = owners, lists.flatten()
         owners = np.repeat(owners, lengths * (axis < last_open))
-    if inner := shape[last_open + 1 :]:
+    if inner := fixed_sizes(shape[last_open + 1 :]):
         is_fixed = _all_fixed(lists.type) and len(lists)
-        with renumbered(lambda at: holders[np.searchsorted(np.cumsum(lengths), at, "right")]):
+        with in_rows(lambda at: holders[np.searchsorted(np.cumsum(lengths), at, "right")]):
             rows = (
                 read_fixed_lists(lists) if is_fixed else _rows(lists, inner, shape, last_open + 1)
             )

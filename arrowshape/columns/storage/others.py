@@ -14,7 +14,7 @@ from arrowshape.columns.storage.base import ColumnType, Storage
 from arrowshape.columns.storage.binary import Bytes
 from arrowshape.columns.storage.lists import read_flat_lists
 from arrowshape.columns.storage.variable import children
-from arrowshape.errors import NULL_MISFITS, RowError, TensorError
+from arrowshape.errors import Misfits, TensorError
 from arrowshape.types.shapes import shape_text
 from arrowshape.types.spec import TensorSpec
 from arrowshape.types.value_types import NUMPY_TYPES
@@ -32,18 +32,18 @@ class SparkVectors(Storage):
             raise TensorError("Spark ML vectors are all of one size. Give every size.")
 
     def read(self, array: pa.Array, column: ColumnType) -> Rows:
-        found, size = children(array), column.stored_spec.size
+        found, size = children(array), column.count
         valid, kinds = flat.valid(array), flat.integers(found["type"])
         sparse = valid & (kinds == _SPARSE)
         if (valid & ~sparse & (kinds != _DENSE)).any():
             raise TensorError("A Spark ML vector has the type 0 or 1, but one here has neither.")
         lengths = flat.lengths(found["values"])
         sizes = np.where(sparse, flat.integers(found["size"]), lengths)
-        if (row := flat.first(valid & (sizes != size))) is not None:
-            raise RowError(
-                f"is a vector of {sizes[row]}, but the shape {shape_text(column.shape)} needs "
-                f"{size} values. {NULL_MISFITS}",
-                row,
+        if len(misfits := np.flatnonzero(valid & (sizes != size))):
+            raise Misfits(
+                f"is a vector of {sizes[misfits[0]]}, but the shape {shape_text(column.shape)} "
+                f"needs {size} values.",
+                misfits,
             )
         if not sparse.any():
             return fixed(read_flat_lists(found["values"], column.shape))

@@ -39,11 +39,17 @@ class Scalars(Storage):
                 "A NumPy column has the rows first, then at least one axis, but this has only one. "
                 "Use array[None] for one row, or array[:, None] for rows of one value."
             )
-        return (
-            f"Wanted a column of tensors, arrays, lists or bytes, but its type is "
-            f"{shown(str(column.value_type))}. To make tensors of several columns, join them with "
-            f"pl.concat_arr(...)."
-        )
+        if column.value_type in (pa.string(), pa.large_string(), pa.null()):
+            fix = (
+                'To read text such as "[0.5,1]", or only nulls, start with retype(TensorSpec(...)).'
+            )
+        else:
+            fix = (
+                'To make vectors of plain numbers, use arrowshape.stack("a", "b"). If a .npy file '
+                "is one vector, save array[None], since its first axis counts the rows."
+            )
+        kind = shown(str(column.value_type))
+        return f"Wanted a column of tensors, arrays, lists or bytes, but its type is {kind}. {fix}"
 
     def describe(self, column: ColumnType) -> str:
         return printable(value_types.short_name(column.value_type))
@@ -81,7 +87,7 @@ class Struct(Storage):
             return f"The column holds files, as bytes and a path. {DECODE_FIRST}"
         return (
             f"Wanted a column of tensors, but this is a struct of {shown(list(self.names))}. Take "
-            "one with .struct.field(name), or join numbers with pl.concat_arr(...)."
+            "one with .struct.field(name), or join numbers with arrowshape.stack(...)."
         )
 
     def describe(self, column: ColumnType) -> str:

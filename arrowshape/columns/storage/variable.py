@@ -15,12 +15,12 @@ from arrowshape.columns.batch import Batch, Tensors, fixed, ragged
 from arrowshape.columns.ragged import Ragged
 from arrowshape.columns.rows import Rows
 from arrowshape.columns.storage.base import ColumnType, Storage
-from arrowshape.columns.storage.fixed import Flat, without_views
-from arrowshape.errors import NULL_MISFITS, RowError, renumbered, shown
+from arrowshape.columns.storage.fixed import Arrays, Flat, without_views
+from arrowshape.errors import Misfits, in_rows, shown
 from arrowshape.support.limits import MAX_ELEMENTS
 from arrowshape.types import metadata
 from arrowshape.types.names import name_key
-from arrowshape.types.shapes import Shape, shape_text
+from arrowshape.types.shapes import Shape, fixed_count, shape_text
 from arrowshape.types.spec import TensorSpec
 
 
@@ -35,11 +35,10 @@ class Variable(Storage):
         # In floats, since damaged sizes could overflow to the right count.
         whole = shapes.prod(axis=1, dtype=np.float64) == flat.lengths(data)
         sound = whole & ((shapes >= 0) & (shapes <= MAX_ELEMENTS)).all(axis=1)
-        if (row := flat.first(valid & ~sound)) is not None:
-            raise RowError(
-                f"has the shape {tuple(shapes[row].tolist())}, but {flat.lengths(data)[row]} "
-                f"values, so it is damaged. {NULL_MISFITS}",
-                row,
+        if len(rows := np.flatnonzero(valid & ~sound)):
+            found_shape, count = tuple(shapes[rows[0]].tolist()), flat.lengths(data)[rows[0]]
+            raise Misfits(
+                f"has the shape {found_shape}, but {count} values, so it is damaged.", rows
             )
         return narrowed(Ragged(without_views(data.flatten()), shapes, valid), shape)
 
@@ -48,8 +47,8 @@ class Variable(Storage):
     ) -> NDArray[np.int64]:
         """Give each row's sizes, as zeros for a null row."""
         lists = found["shape"]
-        if (row := flat.first(valid & (flat.lengths(lists) != len(shape)))) is not None:
-            raise RowError(wrong_shape(lists[row].as_py(), shape), row)
+        if len(rows := np.flatnonzero(valid & (flat.lengths(lists) != len(shape)))):
+            raise Misfits(wrong_shape(lists[rows[0]].as_py(), shape), rows)
         shapes = np.zeros((len(valid), len(shape)), np.int64)
         sizes = lists.filter(flat.from_numbers(valid)).flatten()
         shapes[valid] = flat.integers(sizes).reshape(-1, len(shape))
@@ -85,16 +84,12 @@ class TensorLists(Storage):
     name = "list of tensors"
     label = "listed tensor"
     item: ColumnType
-    skips_nulls: bool = False
 
     def read(self, array: pa.Array, column: ColumnType) -> Tensors:
         valid, counts = flat.valid(array), flat.lengths(array)
-        with renumbered(lambda item: np.searchsorted(np.cumsum(counts), item, "right")):
+        with in_rows(lambda items: np.searchsorted(np.cumsum(counts), items, "right")):
             items = fixed(self.item.read(array.flatten()))
-        if self.skips_nulls and items.has_null_rows:
-            counts = np.diff(flat.offsets_of(items.valid())[flat.offsets_of(counts)])
-            items = items.kept(items.valid())
-        shapes = np.column_stack([counts, np.outer(valid, self.item.shape)])
+        shapes = np.column_stack([counts, valid[:, None] * np.array(self.item.shape)])
         values = items.values_with_row_nulls()
         return narrowed(Ragged(values, shapes.astype(np.int64), valid), column.shape)
 
@@ -102,7 +97,7 @@ class TensorLists(Storage):
         batch = ragged(batch)
         counts = batch.shapes[:, 0]
         items: Tensors = Ragged(batch.values, batch.shapes[:, 1:].repeat(counts, 0))
-        items = items if self.item.is_variable else Rows(batch.values, self.item.spec.size)
+        items = items if self.item.is_variable else Rows(batch.values, self.item.count)
         return flat.large_lists(self.item.write(items), flat.offsets_of(counts), batch.validity)
 
     def arrow(self, column: ColumnType) -> pa.DataType:
@@ -123,9 +118,10 @@ def list_of_tensors(item: ColumnType, size: int | None) -> ColumnType:
 
 
 def stored_like(column: ColumnType | None, spec: TensorSpec) -> ColumnType:
-    """Choose how a result is stored: canonical and packed columns stay so where they can."""
-    if column is not None and column.storage.keeps(spec):
-        return ColumnType.of(spec, type(column.storage)())
+    """Choose how a result is stored: plain, canonical and packed columns stay so where they can."""
+    is_another_tools = column is None or (isinstance(column.storage, Arrays) and column.origin)
+    if column and not is_another_tools and (storage := column.storage.kept_for(spec)):
+        return ColumnType.of(spec, storage)
     return ColumnType.of(spec, Variable() if spec.size is None else Flat())
 
 
@@ -133,15 +129,15 @@ def narrowed(rows: Ragged, shape: Shape) -> Tensors:
     """Check the sizes that `shape` fixes. If that is all of them, the rows are ordinary."""
     known = [axis for axis, size in enumerate(shape) if size is not None]
     differs = (rows.shapes[:, known] != [shape[axis] for axis in known]).any(axis=1)
-    if (row := flat.first(rows.valid() & differs)) is not None:
-        raise RowError(wrong_shape(rows.shapes[row].tolist(), shape), row)
-    return rows if None in shape else rows.as_rows(int(np.prod(shape)))
+    if len(misfits := np.flatnonzero(rows.valid() & differs)):
+        raise Misfits(wrong_shape(rows.shapes[misfits[0]].tolist(), shape), misfits)
+    return rows if None in shape else rows.as_rows(fixed_count(shape))
 
 
 def wrong_shape(found: Sequence[int] | None, wanted: Shape) -> str:
     return (
         f"has the shape {shown(found and tuple(found))}, but every row must be "
-        f"{shape_text(wanted)}. Resize, crop or pad the rows. {NULL_MISFITS}"
+        f"{shape_text(wanted)}. Resize, crop or pad the rows."
     )
 
 

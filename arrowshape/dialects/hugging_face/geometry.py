@@ -3,189 +3,187 @@
 from __future__ import annotations
 
 import inspect
-import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
-from arrowshape.engine.actions import Action
-from arrowshape.engine.steps import Lowered, Step, argument, dtype_of, one_of, with_sizes
+from arrowshape.engine.flow import Flow
 from arrowshape.errors import RowError, TensorError, shown
-from arrowshape.kernels.resample.weights import FILTERS
 from arrowshape.support import parsing
-from arrowshape.support.arrays import Array
-from arrowshape.types.spec import TensorSpec
+from arrowshape.types.axes import with_sizes
+from arrowshape.verbs.arguments import Positive
+from arrowshape.verbs.declaring import Arguments, verb, verb_with
 from arrowshape.verbs.image.resize import (
-    DetrResize,
-    Extents,
-    Resize,
+    Filter,
     height_and_width,
-    resamplings,
+    in_proportion,
+    resized,
+    sizes_if_fixed,
     too_large,
 )
-from arrowshape.verbs.layout.padding import Padding
+from arrowshape.verbs.layout.padding import Margins
 
-Sides = tuple[float, ...]
+Side: TypeAlias = Any
+"""A number, or the value in a graph that stands for it."""
+Sides: TypeAlias = Sequence[Side]
 _YOLOS_PATCH = 16
 
 
-def _within(height: int, width: int, most_height: int, most_width: int) -> Sides:
-    scale = min(most_height / height, most_width / width)
-    return int(height * scale), int(width * scale)
+def _detr_scaled(height: Side, width: Side, shortest: int, longest: int) -> Sides:
+    """Where both sides have a bound, transformers rounds the short one, in floats."""
+    short, long = np.minimum(height, width), np.maximum(height, width)
+    exact = np.where(long / short * shortest > longest, longest * short / long, shortest)
+    scaled = np.maximum(np.rint(exact), 1), np.maximum(np.floor(exact * long / short), 1)
+    return np.where(height <= width, *scaled), np.where(height <= width, *scaled[::-1])
 
 
-def _dpt(height: int, width: int, down: int, across: int) -> Sides:
-    scale = min(down / height, across / width, key=lambda each: abs(1 - each))
+def _bounded(height: Side, width: Side, shortest: int, longest: int) -> Sides:
+    scaled = _detr_scaled(height, width, shortest, longest)
+    is_already = np.where(height > width, scaled[1] - width, scaled[0] - height) == 0
+    return np.where(is_already, height, scaled[0]), np.where(is_already, width, scaled[1])
+
+
+def _within(height: Side, width: Side, most_height: int, most_width: int) -> Sides:
+    scale = np.minimum(most_height / height, most_width / width)
+    return np.floor(height * scale), np.floor(width * scale)
+
+
+def _dpt(height: Side, width: Side, down: int, across: int) -> Sides:
+    scales = down / height, across / width
+    scale = np.where(abs(1 - scales[0]) <= abs(1 - scales[1]), *scales)
     return scale * height, scale * width
 
 
-def _janus(height: int, width: int, side: int, least: int) -> Sides:
-    return tuple(max(round(each * (side / max(height, width))), least) for each in (height, width))
+def _janus(height: Side, width: Side, side: int, least: int) -> Sides:
+    scale = side / np.maximum(height, width)
+    return [np.maximum(np.rint(each * scale), least) for each in (height, width)]
 
 
-def _pixtral(height: int, width: int, down: int, across: int, tall: int, wide: int) -> Sides:
-    ratio = max(height / down, width / across, 1)
-    return tuple(
-        -(-math.floor(size / ratio) // patch) * patch
-        for size, patch in ((height, tall), (width, wide))
+def _pixtral(height: Side, width: Side, down: int, across: int, tall: int, wide: int) -> Sides:
+    ratio = np.maximum(np.maximum(height / down, width / across), 1)
+    pairs = (height, tall), (width, wide)
+    return [np.ceil(np.floor(size / ratio) / patch) * patch for size, patch in pairs]
+
+
+def _sam(height: Side, width: Side, side: int) -> Sides:
+    return [np.floor(each * (side / np.maximum(height, width)) + 0.5) for each in (height, width)]
+
+
+def _vilt(height: Side, width: Side, shortest: int) -> Sides:
+    scale, longest = shortest / np.minimum(height, width), int(1333 / 800 * shortest)
+    sides = (
+        np.where(height < width, shortest, scale * height),
+        np.where(height < width, scale * width, shortest),
     )
+    cap = np.minimum(longest / np.maximum(*sides), 1)
+    return [np.floor(cap * each + 0.5) for each in sides]
 
 
-def _vilt(height: int, width: int, shortest: int) -> Sides:
-    scale, longest = shortest / min(height, width), int(1333 / 800 * shortest)
-    sides = (shortest, scale * width) if height < width else (scale * height, shortest)
-    cap = min(longest / max(sides), 1)
-    return tuple(int(cap * each + 0.5) for each in sides)
+def _yolos(height: Side, width: Side, shortest: int, longest: int) -> Sides:
+    tall, wide = (rule(height, width, shortest, longest) for rule in (_detr_scaled, _bounded))
+    sides = (np.where(width < height, *each) for each in zip(tall, wide, strict=True))
+    return [np.floor(each / _YOLOS_PATCH) * _YOLOS_PATCH for each in sides]
 
 
-def _yolos(height: int, width: int, shortest: int, longest: int) -> Sides:
-    step = DetrResize(shortest=shortest, longest=longest)
-    sides = step.scaled((height, width)) if width < height else step.in_proportion((height, width))
-    return tuple(each - each % _YOLOS_PATCH for each in sides)
-
-
-_RESIZES: dict[str, tuple[Callable[..., Sides], Callable[[float], int]]] = {
-    "shortest": (lambda h, w, side: Resize(shortest=side).in_proportion((h, w)), math.ceil),
-    "bounded": (
-        lambda h, w, short, long: DetrResize(shortest=short, longest=long).in_proportion((h, w)),
-        math.ceil,
-    ),
-    "within": (_within, math.ceil),
-    "own": (lambda h, w: (h, w), math.floor),
-    "dpt": (_dpt, round),
-    "dpt_squashed": (lambda h, w, down, across: (down / h * h, across / w * w), round),
-    "janus": (_janus, round),
-    "pixtral": (_pixtral, round),
-    "sam": (
-        lambda h, w, side: tuple(int(each * (side / max(h, w)) + 0.5) for each in (h, w)),
-        round,
-    ),
-    "vilt": (_vilt, math.floor),
-    "yolos": (_yolos, round),
+_RESIZES: dict[str, tuple[Callable[..., Sides], np.ufunc]] = {
+    "shortest": (lambda h, w, side: in_proportion(h, w, shortest=side), np.ceil),
+    "bounded": (_bounded, np.ceil),
+    "within": (_within, np.ceil),
+    "own": (lambda h, w: (h, w), np.floor),
+    "dpt": (_dpt, np.rint),
+    "dpt_squashed": (lambda h, w, down, across: (down / h * h, across / w * w), np.rint),
+    "janus": (_janus, np.rint),
+    "pixtral": (_pixtral, np.rint),
+    "sam": (_sam, np.rint),
+    "vilt": (_vilt, np.floor),
+    "yolos": (_yolos, np.rint),
 }
 """From a picture's height and width and the rule's numbers; and how that comes to a multiple."""
 
-_PADS: dict[str, Callable[..., Extents]] = {
-    "least": lambda h, w, height, width: (max(h, height), max(w, width)),
-    "square": lambda h, w: (max(h, w),) * 2,
-    "multiple": lambda h, w, step: (-(-h // step) * step, -(-w // step) * step),
+_PADS: dict[str, Callable[..., Sides]] = {
+    "least": lambda h, w, height, width: (np.maximum(h, height), np.maximum(w, width)),
+    "square": lambda h, w: (np.maximum(h, w),) * 2,
+    "multiple": lambda h, w, step: [(each + step - 1) // step * step for each in (h, w)],
 }
 
 
-def _numbers(value: object, what: str) -> tuple[int, ...]:
-    numbers = tuple(parsing.positive(each, what) for each in parsing.items(value, what, 4))
-    if problem := too_large((max(numbers, default=1),)):
+def _side(value: object, what: str) -> int:
+    if problem := too_large((side := parsing.positive(value, what),)):
         raise TensorError(f"In {what}, {problem}")
-    return numbers
+    return side
 
 
-def _check_count(rule: Callable[..., object], numbers: tuple[int, ...]) -> None:
+def _sides(value: object, what: str) -> tuple[int, ...]:
+    return () if value == () else tuple(_side(each, what) for each in parsing.items(value, what, 4))
+
+
+Numbers: TypeAlias = Annotated[Sequence[int], _sides]
+
+
+def _takes_its_numbers(arguments: Arguments) -> None:
+    name, numbers = arguments["rule"], arguments["numbers"]
+    rule = _PADS[name] if name in _PADS else _RESIZES[name][0]
     if (count := len(inspect.signature(rule).parameters) - 2) != len(numbers):
         raise TensorError(f"This rule takes {count} numbers, not {shown(numbers)}.")
 
 
-def _sized(spec: TensorSpec, target: Callable[[Extents], Extents]) -> tuple[Extents, TensorSpec]:
+@verb
+def detr_resize(
+    flow: Flow,
+    /,
+    *,
+    shortest: Annotated[int, _side],
+    longest: Positive,
+    filter: Filter = "bilinear",
+    antialias: bool = True,
+) -> Flow:
+    rule = partial(_bounded, shortest=shortest, longest=longest)
+    return resized(flow, height_and_width(flow.spec), rule, filter, antialias)
+
+
+@verb_with(check=_takes_its_numbers)
+def transformers_resize(
+    flow: Flow,
+    /,
+    rule: Annotated[str, parsing.one_of(*_RESIZES)],
+    numbers: Numbers = (),
+    *,
+    multiple: Annotated[int, _side] = 1,
+    filter: Filter = "bilinear",
+) -> Flow:
+    def target(*own: Side) -> Sides:
+        sides, rounded = _RESIZES[rule]
+        return [rounded(each / multiple) * multiple for each in sides(*own, *numbers)]
+
+    axes = height_and_width(flow.spec)
+    if 0 in sizes_if_fixed(flow.spec, axes, target):
+        raise RowError("is one that this processor shrinks to nothing. Pad it first.")
+    return resized(flow, axes, target, filter)
+
+
+@verb_with(check=_takes_its_numbers)
+def transformers_pad(
+    flow: Flow,
+    /,
+    rule: Annotated[str, parsing.one_of(*_PADS)],
+    numbers: Numbers = (),
+    *,
+    colour: Annotated[Sequence[int], parsing.colour] | None = None,
+) -> Flow:
+    def target(*own: Side) -> Sides:
+        return _PADS[rule](*own, *numbers)
+
+    spec, filler = flow.spec, np.zeros((), flow.dtype)
+    if colour:
+        axis = spec.channel_axis
+        if axis is None or spec.shape[axis] != len(colour):
+            raise TensorError("A colour needs an axis of three channels. Give it RGB pictures.")
+        filler = np.reshape(colour, (-1, *[1] * (len(spec.shape) - axis - 1)))
     axes = tuple(height_and_width(spec))
-    own = tuple(spec.shape[axis] for axis in axes)
-    if None in own:
-        return axes, with_sizes(spec, dict.fromkeys(axes))
-    if problem := too_large(sizes := target(own)):
-        raise TensorError(f"With this rule, {problem}")
-    return axes, with_sizes(spec, dict(zip(axes, sizes, strict=True)))
-
-
-@dataclass(frozen=True)
-class ResizeByRule(Step):
-    verb = "transformers_resize"
-    takes_variable_sizes = True
-    rule: str = argument(one_of(*_RESIZES))
-    numbers: tuple[int, ...] = argument(_numbers, ())
-    multiple: int = argument(lambda value, what: _numbers([value], what)[0], 1, keyword=True)
-    filter: str = argument(one_of(*FILTERS), "bilinear", keyword=True)
-
-    def __post_init__(self) -> None:
-        _check_count(_RESIZES[self.rule][0], self.numbers)
-
-    def lower_spec(self, spec: TensorSpec) -> Lowered:
-        Resize(shortest=1, filter=self.filter).lower_spec(spec)  # For its checks.
-        axes, result = _sized(spec, self._target)
-        return result, [*resamplings(spec, axes, self._target, self.filter, True)]
-
-    def _target(self, own: Extents) -> Extents:
-        rule, rounded = _RESIZES[self.rule]
-        sizes = tuple(
-            rounded(each / self.multiple) * self.multiple for each in rule(*own, *self.numbers)
-        )
-        if 0 in sizes:
-            raise RowError(
-                f"is {own[0]}x{own[1]}, which this processor shrinks to nothing. Pad it first."
-            )
-        return sizes
-
-
-@dataclass(frozen=True)
-class PadByRule(Step):
-    verb = "transformers_pad"
-    takes_variable_sizes = True
-    rule: str = argument(one_of(*_PADS))
-    numbers: tuple[int, ...] = argument(_numbers, ())
-    colour: tuple[int, ...] | None = argument(parsing.colour, None, keyword=True)
-
-    def __post_init__(self) -> None:
-        _check_count(_PADS[self.rule], self.numbers)
-
-    def lower_spec(self, spec: TensorSpec) -> Lowered:
-        def target(own: Extents) -> Extents:
-            return _PADS[self.rule](*own, *self.numbers)
-
-        filler = np.zeros((), dtype_of(spec))
-        if self.colour:
-            axis = spec.channel_axis
-            if axis is None or spec.shape[axis] != len(self.colour):
-                raise TensorError("A colour needs an axis of three channels. Give it RGB pictures.")
-            filler = np.reshape(self.colour, (-1, *[1] * (len(spec.shape) - axis - 1)))
-        axes, result = _sized(spec, target)
-        # A crop puts the odd pixel before, and the others after.
-        return result, [
-            Margins(axes, target, "past center" if self.rule == "least" else "center", filler)
-        ]
-
-
-@dataclass(frozen=True, eq=False)
-class Margins(Action):
-    grows = True
-    axes: Extents
-    target: Callable[[Extents], Extents]
-    align: str
-    filler: Array
-
-    def apply(self, values: Array) -> Array:
-        return self._padding(values).apply(values)
-
-    def carry(self, valid: Array) -> Array:
-        return self._padding(valid).carry(valid)
-
-    def _padding(self, values: Array) -> Padding:
-        sizes = self.target(tuple(values.shape[axis + 1] for axis in self.axes))
-        return Padding(tuple(zip(self.axes, sizes, strict=True)), self.align, False, self.filler)
+    result = with_sizes(spec, dict(zip(axes, sizes_if_fixed(spec, axes, target), strict=True)))
+    # A crop puts the odd pixel before, and the others after.
+    return flow.then(
+        result, Margins(axes, target, "past center" if rule == "least" else "center", filler)
+    )

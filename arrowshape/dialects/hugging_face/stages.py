@@ -8,14 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from arrowshape.dialects.hugging_face.geometry import PadByRule, ResizeByRule
+from arrowshape.dialects.hugging_face.geometry import (
+    detr_resize,
+    transformers_pad,
+    transformers_resize,
+)
 from arrowshape.dialects.hugging_face.processors import ProcessorSettings
 from arrowshape.dialects.hugging_face.settings import FILTERS, Settings, normalized
 from arrowshape.errors import RowError
 from arrowshape.pipeline import Pipeline, pipeline_of
 from arrowshape.support import parsing
+from arrowshape.types.shapes import fixed_sizes
 from arrowshape.types.spec import TensorSpec
-from arrowshape.verbs.image.resize import DetrResize
 
 _FORMS = {
     ("shortest_edge",): "shortest",
@@ -92,8 +96,7 @@ def _resize(before: Pipeline, settings: ProcessorSettings) -> Pipeline:
     divisor = settings.positive("size_divisor") if settings["size_divisor"] else 1
 
     def by_rule(rule: str, *numbers: int, multiple: int = divisor) -> Pipeline:
-        given = {"numbers": numbers} if numbers else {}
-        step = ResizeByRule.of(rule=rule, multiple=multiple, filter=filter, **given)
+        step = transformers_resize.step(rule, numbers, multiple=multiple, filter=filter)
         return before.then(pipeline_of(step))
 
     match sizing, form:
@@ -135,7 +138,7 @@ def _resize(before: Pipeline, settings: ProcessorSettings) -> Pipeline:
         case _, "shortest" if divisor == 1:
             return before.resize(shortest=sizes[0], filter=filter)
         case _, "bounded" if divisor == 1:
-            step = DetrResize.of(shortest=sizes[0], longest=sizes[1], filter=filter)
+            step = detr_resize.step(shortest=sizes[0], longest=sizes[1], filter=filter)
             return before.then(pipeline_of(step))
     return by_rule(form, *sizes)
 
@@ -145,11 +148,11 @@ def _crop(before: Pipeline, settings: ProcessorSettings) -> Pipeline:
     height, width = _height_and_width(settings, "crop_size")
     specs = (TensorSpec("uint8", (*sides, 3), "HWC", "RGB") for sides in _PROPORTIONS)
     try:
-        resized = [before.output_spec(spec).shape for spec in specs]
+        resized = [fixed_sizes(before.output_spec(spec).shape) for spec in specs]
     except RowError:  # Resizing leaves nothing of a narrow picture.
         resized = [(0, 0)]
     if any(shape[0] < height or shape[1] < width for shape in resized):
-        before = before.then(pipeline_of(PadByRule.of(rule="least", numbers=(height, width))))
+        before = before.then(pipeline_of(transformers_pad.step("least", (height, width))))
     return before.center_crop(H=height, W=width)
 
 
@@ -157,7 +160,7 @@ def _square(before: Pipeline, settings: ProcessorSettings) -> Pipeline:
     if settings.optional("image_mean") is None:
         raise settings.unknown(["image_mean"])
     colour = [int(each * 255) for each in _by_channel(settings, "image_mean")]
-    step = PadByRule.of(rule="square", colour=colour)
+    step = transformers_pad.step("square", colour=colour)
     squared = before.reorder_channels("RGB").then(pipeline_of(step))
     if settings.processor.sizing != "janus" or not settings.is_on("do_resize"):
         return squared
@@ -199,7 +202,7 @@ def _pad(before: Pipeline, settings: ProcessorSettings) -> Pipeline:
 def _pad_to_multiple(before: Pipeline, settings: ProcessorSettings) -> Pipeline:
     if settings["size_divisor"] is None:
         return before
-    step = PadByRule.of(rule="multiple", numbers=[settings.positive("size_divisor")])
+    step = transformers_pad.step("multiple", [settings.positive("size_divisor")])
     return before.then(pipeline_of(step))
 
 

@@ -13,8 +13,8 @@ import numpy as np
 from arrowshape.errors import OutputChanged, TensorError, shown
 from arrowshape.models.casting import Casting
 from arrowshape.models.ports import Columns, Feeds, Model, Port
-from arrowshape.models.samples import first_working, sample, variable_sizes
-from arrowshape.models.uneven import copied
+from arrowshape.models.samples import first_working, sample, trial_sizes
+from arrowshape.models.uneven import own_copy
 from arrowshape.support.arrays import DType
 from arrowshape.types.shapes import Shape
 
@@ -22,6 +22,10 @@ POSITIONAL = ""
 """The name of the input that a lone column feeds."""
 
 LONE_OUTPUT = "output"
+
+
+class ByRow(list[Any]):
+    """One output, with an item for each row."""
 
 
 class Function(Model):
@@ -45,10 +49,9 @@ class Function(Model):
         if outputs:
             declared.inputs, declared.outputs = trials[0], outputs
             return declared
-        with self.turns.taken(1):
-            first_working(
-                declared._try, trials, variable_sizes(shape for _, shape in columns.values())
-            )
+        declared.inputs = trials[0]
+        sizes = trial_sizes((shape for _, shape in columns.values()), rising=declared.could_fault)
+        first_working(declared._try, trials, sizes)
         if not declared.outputs:
             raise TensorError("The model gave no array. Return one, or a dict or tuple of them.")
         return declared
@@ -57,7 +60,8 @@ class Function(Model):
         self.inputs = inputs
         results = self.tried({port.name: sample(port, 1, size) for port in inputs})
         self.shapes_for_one_row = {name: each.shape for name, each in results.items()}
-        if any(0 in each.shape for each in results.values()):  # An empty list has no type.
+        # An empty list has no type.
+        if any(0 in each.shape for each in results.values()) and not self.could_fault:
             with suppress(Exception):
                 results |= self.tried({port.name: sample(port, 1, size, seed=0) for port in inputs})
         self.outputs = [Port(name, _type_name(each), None) for name, each in results.items()]
@@ -65,24 +69,30 @@ class Function(Model):
     def run(self, feeds: Feeds, outputs: Sequence[Port]) -> Sequence[object]:
         results = self.results(feeds)
         if len(results) == 1 and outputs[0].name == LONE_OUTPUT and len(outputs) == 1:
-            return list(results.values())
+            return [*map(self._unwrapped, results.values())]
         if missing := [port.name for port in outputs if port.name not in results]:
             raise OutputChanged(
                 f"The model gave no {shown(missing)}, but {shown(list(results))}. Choose among "
                 "them with output=..., and make it give the same outputs for every batch."
             )
-        return [results[port.name] for port in outputs]
+        return [self._unwrapped(results[port.name]) for port in outputs]
 
     def tried(self, feeds: Feeds) -> dict[str, Any]:
         """Give every output, by its name."""
-        results = self.results(self.sent(feeds))
-        return dict(zip(results, self.received(list(results.values())), strict=True))
+        names: list[str] = []
+
+        def all_outputs(sent: Feeds) -> list[object]:
+            names[:] = results = self.results(sent)
+            return [*map(self._unwrapped, results.values())]
+
+        outputs = self.in_turn(all_outputs, feeds, 1)
+        return dict(zip(names, outputs, strict=True))
 
     def results(self, feeds: Feeds) -> dict[str, Any]:
         function = self._reference()
         result = function(feeds[POSITIONAL]) if POSITIONAL in feeds else function(**feeds)
-        found = {name: self._unwrapped(value) for name, value in self._named(result, "")}
-        return {name or LONE_OUTPUT: value for name, value in found.items() if value is not None}
+        found = self._named(result, "")
+        return {name or LONE_OUTPUT: value for name, value in found if self._is_output(value)}
 
     def _readings(self, columns: Columns, cast: Casting, can_try: bool) -> list[Columns]:
         """List the value types to try feeding it, likeliest first."""
@@ -93,7 +103,14 @@ class Function(Model):
         return Port(name, type_name, (None, *shape), ("batch", *[""] * len(shape)), True)
 
     def _named(self, result: Any, prefix: str) -> Iterator[tuple[str, Any]]:
-        if not isinstance(result, Mapping) and not self._is_tuple(result):
+        if (
+            isinstance(result, list)
+            and result
+            and all(isinstance(each, Mapping) for each in result)
+        ):
+            # A detector gives a dict for each row.
+            result = {key: ByRow(each.get(key) for each in result) for key in result[0]}
+        if isinstance(result, ByRow) or not (isinstance(result, Mapping) or self._is_tuple(result)):
             yield prefix, result
             return
         for key, value in result.items() if isinstance(result, Mapping) else enumerate(result):
@@ -103,7 +120,10 @@ class Function(Model):
         return isinstance(result, tuple)  # A list holds an item for each row.
 
     def _unwrapped(self, value: Any) -> Any:
-        return None if value is None else copied(value)
+        return own_copy(value)
+
+    def _is_output(self, value: Any) -> bool:
+        return value is not None
 
     def _check_names(self, names: list[str]) -> None:
         function = self._reference()

@@ -15,6 +15,7 @@ from arrowshape.models.devices import gpu_number
 from arrowshape.models.ports import Feeds, Model, Port, roles_by_name
 from arrowshape.models.runtimes.onnx_graph import Graph
 from arrowshape.support import cpus
+from arrowshape.support.threads import Lasting
 
 _TYPE_NAMES = {"float": "float32", "double": "float64"}
 _PIXEL_FORMATS = {"gray8": "L", "rgb8": "RGB", "bgr8": "BGR", "rgba8": "RGBA", "bgra8": "BGRA"}
@@ -43,14 +44,20 @@ class OnnxModel(Model):
             options = runtime.SessionOptions()
             options.intra_op_num_threads = cpus.thread_limit()
             self._session = runtime.InferenceSession(origin, options, _providers(runtime, device))
-            self._session.disable_fallback()  # Or a failure on a GPU would be run again on the CPU.
         providers = self._session.get_providers()
         self.is_accelerated = not _ON_THE_CPU.issuperset(providers)
+        if self.is_accelerated:
+            self._session.disable_fallback()  # Or a failure there would be run again on the CPU.
+            self.device_threads = Lasting()
+        if "DmlExecutionProvider" in providers:
+            self.is_thread_safe, self.most_calls = False, 1
         if device and not _is_on(self._session, device):
             raise TensorError(
                 f"device={device!r} was asked for, but the session runs on {shown(providers)}. For "
                 "a path, check that CUDA and cuDNN load; for a session, leave device out."
             )
+        self.origin = origin
+        """Its path or its bytes, where those are known."""
         self._graph = graph = _graph(onnx, origin, self._session)
         self.hides_layout = graph is None
         if graph is not None:
@@ -172,6 +179,7 @@ def _providers(runtime: Any, device: str | None) -> list[object]:
             f"device={device!r} needs onnxruntime's CUDA provider, which is not installed. Install "
             "onnxruntime-gpu in the place of onnxruntime."
         )
+    runtime.preload_dlls()  # Without this it finds no CUDA library that pip installed.
     return [(_CUDA, {"device_id": gpu_number(device or "") or 0}), _CPU]
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import copy
 import itertools
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, cast
 
@@ -15,10 +16,15 @@ from arrowshape.models.casting import AS_NEEDED, PIXEL_TYPES, Casting
 from arrowshape.models.devices import gpu_number
 from arrowshape.models.ports import Columns, Feeds, Port
 from arrowshape.models.runtimes import torch_forms
-from arrowshape.models.runtimes.functions import Function, converted
+from arrowshape.models.runtimes.functions import ByRow, Function, converted
+from arrowshape.models.uneven import own_copy
 from arrowshape.support import torch_state
 from arrowshape.support.arrays import Array, DType
+from arrowshape.support.threads import Lasting
 from arrowshape.types.shapes import Shape
+
+_MPS_THREAD = Lasting()
+"""MPS aborts if two threads use it, so all of its models share one."""
 
 
 class TorchModule(Function):
@@ -38,13 +44,19 @@ class TorchModule(Function):
         if device and set(own) - {self._device}:
             if frozen:
                 raise TensorError(f"A frozen module cannot move. Load it onto {device} instead.")
-            module = copy.deepcopy(module).to(self._device)
+            module = torch_forms.moved(module, self._device)
             reference = lambda: module  # noqa: E731
         super().__init__(reference)
         self.is_accelerated = self._device.type != "cpu"
         self.writes_inputs = not self.is_accelerated
         self._uploads = torch.cuda.Stream(self._device) if self._device.type == "cuda" else None
+        if self._device.type == "mps":
+            self.device_threads, self.most_calls = _MPS_THREAD, 1
+        elif self.is_accelerated:
+            self.device_threads = Lasting()
+        # The first layer's weights say what it takes, and a vector before them may be wider.
         floats = [each for each in (*_tensors(module), *frozen) if each.is_floating_point()]
+        floats.sort(key=lambda each: each.ndim < 2)
         self._float_type = floats[0].dtype if floats else torch.float32
         # A module of buffers alone is tried on the column's own type first.
         has_parameters = any(each.is_floating_point() for each in (*module.parameters(), *frozen))
@@ -60,40 +72,60 @@ class TorchModule(Function):
     def allocate(self, count: int, dtype: DType) -> Array | None:
         if self._uploads is None:
             return None
-        pinned = self._torch.empty(count * dtype.itemsize, dtype=self._torch.uint8, pin_memory=True)
+        torch = self._torch
+        with self._on_its_gpu():
+            pinned = torch.empty(
+                count * dtype.itemsize, dtype=torch.uint8, device="cpu", pin_memory=True
+            )
         return cast(Array, pinned.numpy().view(dtype))
 
     def sent(self, feeds: Feeds) -> Feeds:
-        torch, given = self._torch, {}
-        for name, values in feeds.items():
-            tensor = torch.from_numpy(np.require(values, requirements=["C", "W"]))
-            if self._uploads is None:
-                given[name] = tensor.to(self._device)
-                continue
+        torch = self._torch
+        given = {
+            name: torch.from_numpy(np.require(each, requirements=["C", "W"]))
+            for name, each in feeds.items()
+        }
+        if self._uploads is None:
+            return given
+        with self._on_its_gpu():
             with torch.cuda.stream(self._uploads):
-                given[name] = tensor.to(self._device, non_blocking=True)
+                given = {
+                    name: each.to(self._device, non_blocking=True) for name, each in given.items()
+                }
             self._uploads.synchronize()
-            given[name].record_stream(torch.cuda.current_stream(self._device))
+            for each in given.values():
+                each.record_stream(torch.cuda.current_stream(self._device))
         return given
 
     def results(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
-        converted = {
-            name: each.to(self._float_type)
-            if self._has_weights and each.is_floating_point()
-            else each
-            for name, each in feeds.items()
-        }
-        with self._torch.no_grad():
-            return super().results(converted)
+        def converted(tensor: Any) -> Any:
+            tensor = (
+                tensor.to(self._device) if self.is_accelerated and self._uploads is None else tensor
+            )
+            return (
+                tensor.to(self._float_type)
+                if self._has_weights and tensor.is_floating_point()
+                else tensor
+            )
+
+        with self._torch.no_grad(), self._on_its_gpu():
+            return super().results({name: converted(each) for name, each in feeds.items()})
 
     def received(self, results: Sequence[Any]) -> Sequence[object]:
-        for _, is_copied in results:
-            if is_copied is not None:
-                is_copied.synchronize()
-        # Pinned memory is scarce, and would be held for as long as the column.
-        return [
-            tensor.numpy().copy() if is_copied else tensor.numpy() for tensor, is_copied in results
-        ]
+        def finished(result: Any) -> Any:
+            if isinstance(result, ByRow):
+                return own_copy([*map(finished, result)])
+            tensor, is_copied = result
+            if is_copied is None:
+                return tensor.numpy()
+            is_copied.synchronize()
+            return tensor.numpy().copy()  # Pinned memory is scarce, and a column would hold it.
+
+        return [*map(finished, results)]
+
+    def _on_its_gpu(self) -> AbstractContextManager[object]:
+        """Otherwise streams, events and pinned memory would open a context on the first GPU."""
+        return nullcontext() if self._uploads is None else self._torch.cuda.device(self._device)
 
     def _readings(self, columns: Columns, cast: Casting, can_try: bool) -> list[Columns]:
         """Integers go as they are, or as indices, or last as floats."""
@@ -127,16 +159,20 @@ class TorchModule(Function):
     def _is_tuple(self, result: Any) -> bool:
         return isinstance(result, tuple | list)
 
+    def _is_output(self, value: Any) -> bool:
+        return all(map(self._torch.is_tensor, value if isinstance(value, ByRow) else [value]))
+
     def _unwrapped(self, value: Any) -> Any:
         """Start a copy to the CPU, ahead of the next call's work, which may reuse `value`."""
         torch = self._torch
-        if not isinstance(value, torch.Tensor):
-            return None
+        if isinstance(value, ByRow):
+            return ByRow(map(self._unwrapped, value))
         value = value.detach().float() if value.dtype == torch.bfloat16 else value.detach()
         if not value.is_cuda:
             return value.to("cpu", copy=True), None
-        copied, is_copied = value.to("cpu", non_blocking=True), torch.cuda.Event(blocking=True)
-        is_copied.record(torch.cuda.current_stream(value.device))
+        with torch.cuda.device(value.device):
+            copied, is_copied = value.to("cpu", non_blocking=True), torch.cuda.Event(blocking=True)
+            is_copied.record(torch.cuda.current_stream(value.device))
         return copied, is_copied
 
 
@@ -148,14 +184,15 @@ def module_state(module: Any, device: str | None) -> tuple[Any, ...]:
             "normalisation mixes rows. Call module.eval() first."
         )
     tensors = list(_tensors(module))
+    device = device and str(_found(sys.modules["torch"], device))  # "cuda" is the current GPU.
     state = [(each.shape, each.dtype, each.device) for each in tensors], torch_state.autocasts()
     # A copy on another device must follow the weights. A write to `.data` shows only in their sum.
     changes = [
         (each.data_ptr(), each.is_inference() or each._version, repr(each.detach().sum().item()))
         for each in tensors
-        if device and device not in (str(each.device), each.device.type) and not each.is_meta
+        if device and device != str(each.device) and not each.is_meta
     ]
-    return *state, changes
+    return *state, device, changes
 
 
 def _tensors(module: Any) -> Iterator[Any]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -73,3 +75,27 @@ def _script_graphs(module: Any) -> Iterator[Any]:
         return
     for child in module.children():
         yield from _script_graphs(child)
+
+
+def moved(module: Any, device: Any) -> Any:
+    """Give a copy on another device."""
+    torch = sys.modules["torch"]
+    # Old-style weight_norm keeps a computed weight, which deepcopy refuses.
+    held = (
+        each for layer in module.modules() for each in vars(layer).values() if torch.is_tensor(each)
+    )
+    computed = {id(each): each.detach().to(device) for each in held if not each.is_leaf}
+    twin = copy.deepcopy(module, computed).to(device)
+    for layer in filter(is_exported, twin.modules()):
+        # An exported graph names its device, and holds constants that are no buffers.
+        for node in layer.graph.nodes:
+            node.args, node.kwargs = torch.fx.node.map_aggregate(
+                (node.args, node.kwargs),
+                lambda each: device if isinstance(each, torch.device) else each,
+            )
+            if node.op == "get_attr":
+                path, _, name = node.target.rpartition(".")
+                if torch.is_tensor(constant := vars(owner := layer.get_submodule(path)).get(name)):
+                    setattr(owner, name, constant.to(device))
+        layer.recompile()
+    return twin

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -13,50 +12,26 @@ from arrowshape.columns.batch import Parts
 from arrowshape.columns.rows import Rows
 from arrowshape.columns.storage.base import ColumnType
 from arrowshape.columns.storage.binary import FILES
+from arrowshape.engine.flow import Flow
 from arrowshape.engine.ops import Op, Out
-from arrowshape.engine.steps import Step, Work, argument
+from arrowshape.engine.steps import Step
 from arrowshape.errors import RowError, TensorError, choices, shown
 from arrowshape.images import formats
 from arrowshape.images.encoding import encoded
 from arrowshape.support import parsing
 from arrowshape.types.shapes import long_axes
 from arrowshape.types.spec import TensorSpec
-from arrowshape.verbs.base import Extensible, Result
+from arrowshape.verbs.arguments import Positive
+from arrowshape.verbs.declaring import Arguments, verb_with
 from arrowshape.verbs.image.resize import upright
-from arrowshape.verbs.layout.moves import Permute, ReorderChannels
-from arrowshape.verbs.layout.shapes import Squeeze
+from arrowshape.verbs.layout.moves import permute, reorder_channels
+from arrowshape.verbs.layout.shapes import squeeze
 
 _COLOURS = {
     name[:length]: name[0].upper()
     for name in ("red", "green", "blue", "alpha")
     for length in (1, None)
 }
-
-
-class EncodeVerbs(Extensible[Result]):
-    __slots__ = ()
-
-    def encode(
-        self, format: Literal["png", "jpeg", "webp"] = "png", *, quality: int | None = None
-    ) -> Result:
-        """Write each row as an image file's bytes, following its names and labels.
-
-        It returns a binary column. It refuses tensors that are not pictures, null elements, and
-        types other than uint8, or uint16 for a grey PNG.
-
-        Parameters
-        ----------
-        format
-            Of these, only PNG keeps every value.
-        quality
-            From 1 to 100, for JPEG and WebP. By default, Pillow's.
-
-        Examples
-        --------
-        >>> images.tensor.encode()[0][1:4]
-        b'PNG'
-        """
-        return self._extended(Encode.of(format=format, quality=quality))
 
 
 def _format(value: object, what: str) -> str:
@@ -66,35 +41,48 @@ def _format(value: object, what: str) -> str:
     return formats.WRITTEN[name].lower()
 
 
-@dataclass(frozen=True)
-class Encode(Step):
-    verb = "encode"
-    takes_variable_sizes = True
-    format: str = argument(_format, "png")
-    quality: int | None = argument(parsing.positive, None, keyword=True)
-
-    def __post_init__(self) -> None:
-        if self.quality is not None and (self.format == "png" or self.quality > 100):
-            raise TensorError("quality is from 1 to 100, and only for JPEG and WebP.")
-
-    def expand(self, column: ColumnType) -> list[Step]:
-        return [*as_picture(self.spec_of(column)), _Written(self.format, self.quality)]
+def _takes_the_quality(arguments: Arguments) -> None:
+    format, quality = arguments.values()
+    if quality is not None and (format == "png" or quality > 100):
+        raise TensorError("quality is from 1 to 100, and only for JPEG and WebP.")
 
 
-@dataclass(frozen=True)
-class _Written(Encode):
-    def lower(self, column: ColumnType) -> Work:
-        spec = column.stored_spec
-        count = (*spec.shape, 1)[2]
-        is_deep_grey = (spec.value_type, count, self.format) == (pa.uint16(), 1, "png")
-        if spec.value_type != pa.uint8() and not is_deep_grey:
-            raise TensorError(
-                "Files hold uint8, and grey PNGs also uint16. Bring the values to 0..255, then use "
-                'cast("uint8"), or quantize to round them.'
-            )
-        if self.format == "jpeg" and count in (2, 4):
-            raise TensorError("JPEG has no alpha. Drop it with reorder_channels, or write PNG.")
-        return FILES, Encoder(column, formats.WRITTEN[self.format], self.quality)
+@verb_with(check=_takes_the_quality)
+def encode(
+    flow: Flow,
+    /,
+    format: Annotated[Literal["png", "jpeg", "webp"], _format] = "png",
+    *,
+    quality: Positive | None = None,
+) -> Flow:
+    """Write each row as an image file's bytes, following its names and labels.
+
+    It takes uint8, or uint16 for a grey PNG, and no null elements.
+
+    Parameters
+    ----------
+    format
+        Of these, only PNG keeps every value.
+    quality
+        From 1 to 100, for JPEG and WebP. By default, Pillow's.
+
+    Examples
+    --------
+    >>> images.tensor.encode()[0][1:4]
+    b'PNG'
+    """
+    for step in as_picture(flow.spec):
+        flow = step.verb.lower(flow, dict(step.arguments))
+    spec, count = flow.spec, (*flow.spec.shape, 1)[2]
+    is_deep_grey = (spec.value_type, count, format) == (pa.uint16(), 1, "png")
+    if spec.value_type != pa.uint8() and not is_deep_grey:
+        raise TensorError(
+            "Files hold uint8, and grey PNGs also uint16. Bring the values to 0..255, then use "
+            'cast("uint8"), or quantize to round them.'
+        )
+    if format == "jpeg" and count in (2, 4):
+        raise TensorError("JPEG has no alpha. Drop it with reorder_channels, or write PNG.")
+    return flow.then(FILES, Encoder(flow.column, formats.WRITTEN[format], quality))
 
 
 def as_picture(spec: TensorSpec) -> list[Step]:
@@ -109,8 +97,8 @@ def as_picture(spec: TensorSpec) -> list[Step]:
         )
     spare = [axis for axis in others if axis not in plane]
     order = (*spare, *upright(spec, plane), *([] if channel is None else [channel]))
-    picks = [] if channel is None else [ReorderChannels(_colour_order(spec, channel))]
-    return [*picks, Permute(order), *[Squeeze(0)] * len(spare)]
+    picks = [] if channel is None else [reorder_channels.step(_colour_order(spec, channel))]
+    return [*picks, permute.step(order), *[squeeze.step(0)] * len(spare)]
 
 
 def _colour_order(spec: TensorSpec, axis: int) -> tuple[int, ...]:
@@ -119,7 +107,7 @@ def _colour_order(spec: TensorSpec, axis: int) -> tuple[int, ...]:
     if set("RGB") <= set(colours):
         return tuple(colours.index(colour) for colour in "RGBA" if colour in colours)
     if count in (1, 3) or (count == 4 and not colours) or (count == 2 and colours[1:] == ["A"]):
-        return tuple(range(count))
+        return tuple(range(count or 0))
     raise TensorError(
         f"{count or 'A variable number of'} channels labelled {shown(spec.channels)} are neither "
         "grey nor RGB. Pick one or three with reorder_channels."

@@ -5,213 +5,187 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from functools import partial, reduce
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, cast
 
 import numpy as np
+import polars as pl
 
 from arrowshape.columns import groups
 from arrowshape.columns.batch import Parts, variable_sizes
 from arrowshape.columns.groups import Indices, Stack
 from arrowshape.columns.storage.base import ColumnType
-from arrowshape.columns.storage.variable import stored_like
-from arrowshape.engine.actions import Action, Revised, first_marked
+from arrowshape.engine.actions import Action, first_marked
 from arrowshape.engine.compute import Compute
+from arrowshape.engine.flow import Flow
 from arrowshape.engine.ops import Out
-from arrowshape.engine.steps import (
-    COLUMN,
-    ByName,
-    Lowered,
-    Step,
-    Work,
-    argument,
-    by_name,
-    check_plain_integers,
-    dtype_of,
-    named_axes,
-    one_of,
-    or_column,
-    with_sizes,
-)
+from arrowshape.engine.steps import SecondColumn
 from arrowshape.errors import RowError, TensorError
 from arrowshape.kernels.copy.nest import fitting_range
 from arrowshape.kernels.resample.alpha import weighed_by_alpha
 from arrowshape.kernels.resample.passes import PictureResampler, resampled
-from arrowshape.kernels.resample.weights import FILTERS, Weights, nearest_indices, weights_for
+from arrowshape.kernels.resample.weights import Weights, nearest_indices, weights_for
 from arrowshape.support import parsing
 from arrowshape.support.arrays import Array
 from arrowshape.support.batching import SMALL_PICTURE
 from arrowshape.support.caches import Recent
 from arrowshape.support.limits import MAX_PIXELS, MAX_RESIZED_SIDE
+from arrowshape.types.axes import named_axes, with_sizes
 from arrowshape.types.names import axis_meaning
+from arrowshape.types.shapes import Size, fixed_sizes, shape_text
 from arrowshape.types.spec import TensorSpec
-from arrowshape.verbs.base import ByRow, Extensible, Result, SecondColumns
+from arrowshape.verbs.arguments import Positive
+from arrowshape.verbs.declaring import Arguments, verb_with
 from arrowshape.verbs.layout.crops import Window
+from arrowshape.verbs.operands import check_plain_integers, or_column
 
 Extents = tuple[int, ...]
 
 
-class ResizeVerbs(Extensible[Result]):
-    __slots__ = ()
-
-    def resize(
-        self,
-        /,
-        *,
-        shortest: int | None = None,
-        longest: int | None = None,
-        filter: Literal["nearest", "box", "bilinear", "bicubic", "lanczos"] = "bilinear",
-        antialias: bool = True,
-        **sizes: ByRow,
-    ) -> Result:
-        """Resample one or two axes. On uint8 it gives Pillow 13's bytes.
-
-        As in Pillow, colours are weighed by a channel labelled A, and a mask, whose one label is
-        P, takes the nearest class.
-
-        It returns the same value type with the new sizes. It refuses the channel axis, an empty
-        row, and `shortest` or `longest` without axes named H and W.
-
-        Parameters
-        ----------
-        shortest
-            The size for the shorter of H and W. The other keeps the proportions, floored.
-        longest
-            The size for the longer of H and W or, with `shortest`, a cap on it.
-        filter
-            How values are blended. Only ``"nearest"`` takes any type.
-        antialias
-            Widen the filter when shrinking. Without, ``"bilinear"`` is within one level of
-            OpenCV's ``INTER_LINEAR``.
-        **sizes
-            The size of each axis, by name, in place of `shortest` and `longest`. One may be a
-            second column of integers, and that size is then variable.
-
-        Examples
-        --------
-        >>> images.tensor.resize(shortest=8).dtype
-        tensor[u8, 8x12x3, HWC, RGB]
-        """
-        options = {
-            "shortest": shortest,
-            "longest": longest,
-            "filter": filter,
-            "antialias": antialias,
-        }
-        others = SecondColumns()
-        marked = {name: others.marked(size) for name, size in sorted(sizes.items())}
-        return self._beside(Resize.of(sizes=marked, **options), others)
+SizeRule: TypeAlias = Callable[..., Sequence[Any]]
+"""From a row's sizes to those wanted. It uses NumPy's functions, which a graph can also trace."""
+Filter: TypeAlias = Literal["nearest", "box", "bilinear", "bicubic", "lanczos"]
 
 
-@dataclass(frozen=True)
-class Resize(Step):
-    verb = "resize"
-    spread = "sizes"
-    takes_variable_sizes = True
-    sizes: ByName = argument(by_name(or_column(parsing.positive)), ByName())
-    shortest: int | None = argument(parsing.positive, None, keyword=True)
-    longest: int | None = argument(parsing.positive, None, keyword=True)
-    filter: str = argument(one_of(*FILTERS), "bilinear", keyword=True)
-    antialias: bool = argument(parsing.flag, True, keyword=True)
-
-    def __post_init__(self) -> None:
-        if bool(self.sizes) == bool(self.shortest or self.longest) or len(self.sizes) > 2:
-            raise TensorError(
-                "Give the sizes of one or two axes, as in resize(H=224, W=224), or else shortest=, "
-                "longest= or both."
-            )
-
-    @property
-    def second_columns(self) -> int:
-        return sum(size is COLUMN for _, size in self.sizes)
-
-    def lower_beside(self, column: ColumnType, others: Sequence[ColumnType]) -> Work:
-        check_plain_integers(others, "A size")
-        spec = self.spec_of(column)
-        given = {spec.axis_index(name): size for name, size in self.sizes}
-        # The checks are those of a resize to any one size.
-        some = ByName((name, 1 if size is COLUMN else size) for name, size in self.sizes)
-        replace(self, sizes=some).lower_spec(spec)
-        result = with_sizes(
-            spec, {axis: None if size is COLUMN else size for axis, size in given.items()}
+def _has_one_kind_of_size(arguments: Arguments) -> None:
+    sizes = arguments["sizes"]
+    if bool(sizes) == bool(arguments["shortest"] or arguments["longest"]) or len(sizes) > 2:
+        raise TensorError(
+            "Give the sizes of one or two axes, as in resize(H=224, W=224), or else shortest=, "
+            "longest= or both."
         )
-        output = stored_like(column, result)
-
-        def resampling(by_row: Sequence[int]) -> Resampling:
-            found = iter(by_row)
-            sizes = {axis: next(found) if size is COLUMN else size for axis, size in given.items()}
-            axes = tuple(upright(spec, sorted(sizes)))
-            target = tuple(sizes[axis] for axis in axes)
-            return resamplings(spec, axes, lambda _: target, self.filter, self.antialias)[0]
-
-        return output, ResizeByRow([column, *others], resampling, output)
-
-    def lower_spec(self, spec: TensorSpec) -> Lowered:
-        if self.filter != "nearest" and dtype_of(spec).kind == "b":
-            raise TensorError('Bools cannot be blended. Pass filter="nearest", or cast them first.')
-        given = dict(named_axes(spec, self.sizes))
-        axes = upright(spec, list(given)) if given else height_and_width(spec)
-        if spec.channel_axis in axes:
-            raise TensorError("Channels are not resized. Pick them with reorder_channels.")
-        exact = tuple(given[axis] for axis in axes) if given else None
-        own = tuple(spec.shape[axis] for axis in axes)
-        sizes = exact or (None if None in own else self.in_proportion(own))
-        least = (self.longest, 1) if self.longest else (self.shortest or 1,) * 2
-        if problem := too_large(sizes or (min(least[0], self.shortest or least[0]), least[1])):
-            raise TensorError(problem[0].upper() + problem[1:])
-        if sizes == own:
-            return spec, []
-        target = self.in_proportion if exact is None else lambda _: exact
-        result = with_sizes(spec, dict(zip(axes, sizes or (None, None), strict=True)))
-        return result, [*resamplings(spec, tuple(axes), target, self.filter, self.antialias)]
-
-    def in_proportion(self, sizes: Extents) -> Extents:
-        short, long = sorted(sizes)
-        if self.shortest and not (self.longest and long * self.shortest // short > self.longest):
-            return tuple(size * self.shortest // short for size in sizes)
-        return tuple(max(1, size * (self.longest or 1) // long) for size in sizes)
 
 
-@dataclass(frozen=True)
-class DetrResize(Resize):
-    """transformers' rule where both sides have a bound: it rounds the short one, in floats."""
+@verb_with(check=_has_one_kind_of_size)
+def resize(
+    flow: Flow,
+    /,
+    *,
+    shortest: Positive | None = None,
+    longest: Positive | None = None,
+    filter: Filter = "bilinear",
+    antialias: bool = True,
+    rounding: Literal["floor", "even"] = "floor",
+    **sizes: Annotated[int | pl.Expr | pl.Series | str, or_column(parsing.positive)],
+) -> Flow:
+    """Resample one or two axes, in the same value type. On uint8 it gives Pillow 13's bytes.
 
-    verb = "detr_resize"
+    As in Pillow, colours are weighed by a channel labelled A, and a mask, whose one label is P,
+    takes the nearest class.
 
-    def __post_init__(self) -> None:
-        if self.sizes or not (self.shortest and self.longest):
-            raise TensorError("Give both shortest and longest, and no other size.")
+    Parameters
+    ----------
+    shortest
+        The size for the shorter of the axes H and W. The other keeps the proportions.
+    longest
+        The size for the longer of H and W or, with `shortest`, a cap on it.
+    filter
+        How values are blended. Only ``"nearest"`` takes any type.
+    antialias
+        Widen the filter when shrinking. Without, ``"bilinear"`` is within one level of OpenCV's
+        ``INTER_LINEAR``.
+    rounding
+        What becomes of the other side. ``"even"`` rounds it, as YOLO's letterbox does.
+    **sizes
+        The size of each axis, by name, in place of `shortest` and `longest`. One may be a second
+        column of integers, and that size is then variable.
 
-    def in_proportion(self, sizes: Extents) -> Extents:
-        scaled = self.scaled(sizes)
-        return sizes if scaled[sizes[0] > sizes[1]] == min(sizes) else scaled
+    Examples
+    --------
+    >>> images.tensor.resize(shortest=8).dtype
+    tensor[u8, 8x12x3, HWC, RGB]
+    """
+    if not sizes:
+        least = (min(longest, shortest or longest), 1) if longest else (shortest or 1,) * 2
+        _refuse_too_large(least)
+        rule = partial(in_proportion, shortest=shortest, longest=longest, rounds=rounding == "even")
+        return resized(flow, height_and_width(flow.spec), rule, filter, antialias)
+    given = named_axes(flow.spec, sizes)
+    axes, columns = upright(flow.spec, list(given)), check_plain_integers(given.values(), "A size")
 
-    def scaled(self, sizes: Extents) -> Extents:
-        short, long = sorted(sizes)
-        exact: float = self.shortest or 1
-        if self.longest and long / short * exact > self.longest:
-            exact = self.longest * short / long
-        scaled = max(1, round(exact)), max(1, int(exact * long / short))
-        return scaled if sizes[0] <= sizes[1] else scaled[::-1]
+    wanted = [given[axis] for axis in axes]
+    known = [None if size in columns else size for size in wanted]
+    result = _resampled(flow, axes, lambda *_: wanted, known, filter, antialias)
+    if not columns:
+        return (
+            flow.then(flow.spec)
+            if result.spec == flow.spec and not flow.column.is_variable
+            else result
+        )
+    (resampling,) = cast(Sequence[Resampling], result.pieces[-1].work)
+    by_row = ResizeByRow(flow.column, columns, wanted, resampling, result.column)
+    return replace(flow.then(result.column, by_row), revisions=result.revisions)
 
 
-def resamplings(
-    spec: TensorSpec,
-    axes: tuple[int, ...],
-    target: Callable[[Extents], Extents],
+def in_proportion(
+    *sizes: Any, shortest: int | None, longest: int | None = None, rounds: bool = False
+) -> list[Any]:
+    short, long = np.minimum(*sizes), np.maximum(*sizes)
+
+    def scaled(size: Any, to: int, side: Any) -> Any:
+        return np.maximum(np.rint(size * (to / side)) if rounds else size * to // side, 1)
+
+    if shortest is None or longest is None:
+        return [
+            scaled(size, shortest or longest or 1, short if shortest else long) for size in sizes
+        ]
+    is_capped = scaled(long, shortest, short) > longest
+    return [
+        np.where(is_capped, scaled(size, longest, long), scaled(size, shortest, short))
+        for size in sizes
+    ]
+
+
+def sized_by(rule: SizeRule, own: Sequence[int]) -> Extents:
+    return tuple(map(int, rule(*own)))
+
+
+def sizes_if_fixed(spec: TensorSpec, axes: Sequence[int], rule: SizeRule) -> Sequence[Size]:
+    own = tuple(spec.shape[axis] for axis in axes)
+    return [None] * len(axes) if None in own else sized_by(rule, fixed_sizes(own))
+
+
+def resized(
+    flow: Flow, axes: Sequence[int], rule: SizeRule, filter: str, antialias: bool = True
+) -> Flow:
+    sizes = sizes_if_fixed(flow.spec, axes, rule)
+    result = _resampled(flow, axes, rule, sizes, filter, antialias)
+    is_already = None not in sizes and result.spec == flow.spec
+    return flow.then(flow.spec) if is_already else result
+
+
+def _resampled(
+    flow: Flow,
+    axes: Sequence[int],
+    rule: SizeRule,
+    sizes: Sequence[Size],
     filter: str,
     antialias: bool,
-) -> tuple[Resampling] | tuple[Resampling, Revised]:
+) -> Flow:
     """Follow the labels, as Pillow follows a picture's mode."""
-    labels = colour_letters(spec)
+    spec, labels, alpha = flow.spec, colour_letters(flow.spec), None
+    if filter != "nearest" and flow.dtype.kind == "b":
+        raise TensorError('Bools cannot be blended. Pass filter="nearest", or cast them first.')
+    if spec.channel_axis in axes:
+        raise TensorError("Channels are not resized. Pick them with reorder_channels.")
+    _refuse_too_large(tuple(size or 1 for size in sizes))
     colours = set(labels) - {"A"}
     # The A of LAB, or of a sensor's channels A and B, is no alpha.
     is_picture = colours == {"L"} or (colours <= set("RGB") and not colours.isdisjoint("RG"))
     if filter != "nearest" and labels == ["P"]:
-        return Resampling(axes, target, "nearest", antialias), Revised("masks take the nearest")
-    if filter != "nearest" and "A" in labels and is_picture:
-        alpha = spec.axis_index("C"), labels.index("A")
-        return Resampling(axes, target, filter, antialias, alpha), Revised("alpha weighs colours")
-    return (Resampling(axes, target, filter, antialias),)
+        flow, filter = flow.revised("masks take the nearest"), "nearest"
+    elif filter != "nearest" and "A" in labels and is_picture:
+        flow, alpha = (
+            flow.revised("alpha weighs colours"),
+            (spec.axis_index("C"), labels.index("A")),
+        )
+    result = with_sizes(spec, dict(zip(axes, sizes, strict=True)))
+    return flow.then(result, Resampling(tuple(axes), rule, filter, antialias, alpha))
+
+
+def _refuse_too_large(sizes: Extents) -> None:
+    if problem := too_large(sizes):
+        raise TensorError(problem[0].upper() + problem[1:])
 
 
 def colour_letters(spec: TensorSpec) -> list[str]:
@@ -246,7 +220,7 @@ class Resampling(Action):
     grows = True
     axes: tuple[int, ...]
     """One axis, or the vertical one and then the horizontal."""
-    target: Callable[[Extents], Extents]
+    rule: SizeRule
     filter: str
     antialias: bool
     alpha: tuple[int, int] | None = None
@@ -265,7 +239,7 @@ class Resampling(Action):
 
     def apply(self, values: Array, out: Out = None) -> Array:
         sizes = tuple(values.shape[axis + 1] for axis in self.axes)
-        if self.alpha is None or 0 in sizes or self.target(sizes) == sizes:
+        if self.alpha is None or 0 in sizes or sized_by(self.rule, sizes) == sizes:
             return self._each_channel(values, out)
         return weighed_by_alpha(self._each_channel, values, self.alpha[0] + 1, self.alpha[1])
 
@@ -294,7 +268,8 @@ class Resampling(Action):
         sizes = tuple(shape[axis] for axis in self.axes)
         if 0 in sizes:
             raise RowError("is empty, so it cannot be resized. Pad it, or make it null.")
-        targets = self.target(sizes)
+        if 0 in (targets := sized_by(self.rule, sizes)):
+            raise RowError(f"is {shape_text(sizes)}, which this shrinks to nothing. Pad it first.")
         if problem := too_large(targets):
             raise RowError(f"is {'x'.join(map(str, sizes))}, and {problem}")
         region = [slice(None)] * (len(shape) + 1)
@@ -348,16 +323,24 @@ class ResizeByRow(Compute):
 
     def __init__(
         self,
-        sources: Sequence[ColumnType],
-        resampling: Callable[[Sequence[int]], Resampling],
+        source: ColumnType,
+        columns: Sequence[SecondColumn],
+        sizes: Sequence[int | SecondColumn],
+        resampling: Resampling,
         output: ColumnType,
     ) -> None:
-        super().__init__(sources, [], [output])
-        self._resampling = resampling
+        super().__init__([source, *(each.column for each in columns)], [], [output])
+        self.sides, self._sizes, self._resampling = (
+            [each.index for each in columns],
+            sizes,
+            resampling,
+        )
 
     def widths(self, parts: Parts, *, with_results: bool = False) -> Array:
         own = variable_sizes(parts[:1])
-        sizes = np.prod([each.numbers().clip(0, None) for each in parts[1:]], 0, np.float64)
+        sizes = reduce(
+            np.multiply, [each.numbers().clip(0, None).astype(float) for each in parts[1:]]
+        )
         # Any other variable axis is taken to hold all that the row has beyond its fixed sizes.
         spare = 1 if own is None or self._output.shape.count(None) == len(parts) - 1 else own
         widths: Array = np.maximum(
@@ -366,15 +349,23 @@ class ResizeByRow(Compute):
         return np.minimum(widths, 1 << 40)
 
     def _groups(self, parts: Parts) -> Iterator[tuple[Indices, Sequence[Action], Sequence[Stack]]]:
-        sizes = np.column_stack([each.numbers().astype(np.int64) for each in parts[1:]])
+        count, given = max(map(len, parts)), dict(zip(self.sides, parts[1:], strict=True))
+        sizes = np.empty((count, len(self._sizes)), np.int64)
+        for at, each in enumerate(self._sizes):
+            sizes[:, at] = given[each.index].numbers() if isinstance(each, SecondColumn) else each
         if place := first_marked(sizes < 1):
             raise RowError(
                 f"is to be resized to {sizes[place]}, but a size is at least 1.", place[0]
             )
-        for rows, ((values, valid),) in groups.by_shape(parts[:1], self._shapes[:1]):
+        for rows, ((values, valid), *_) in groups.by_shape(parts, self._shapes):
             for alike in groups.equal_rows(sizes[rows]):
                 taken = (
                     slice(alike[0], alike[-1] + 1) if alike[-1] - alike[0] < len(alike) else alike
                 )
                 stack = Stack(values[taken], None if valid is None else valid[taken])
-                yield rows[alike], [self._resampling(sizes[rows[alike[0]]].tolist())], [stack]
+                target = sizes[rows[alike[0]]].tolist()
+                yield (
+                    rows[alike],
+                    [replace(self._resampling, rule=lambda *_, to=target: to)],
+                    [stack],
+                )

@@ -2,173 +2,139 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from operator import itemgetter
-from typing import Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
+import polars as pl
 
 from arrowshape.columns import groups
 from arrowshape.columns.batch import Parts, Tensors
 from arrowshape.columns.ragged import Ragged
 from arrowshape.columns.storage.base import ColumnType
-from arrowshape.columns.storage.variable import stored_like
-from arrowshape.engine.actions import Action, Move, first_marked
+from arrowshape.engine.actions import Move, first_marked
 from arrowshape.engine.compute import Compute, at_positions
+from arrowshape.engine.flow import Flow
 from arrowshape.engine.ops import Out
-from arrowshape.engine.steps import (
-    COLUMN,
-    ByName,
-    Lowered,
-    SecondColumn,
-    Step,
-    Work,
-    argument,
-    by_name,
-    check_plain_integers,
-    named_axes,
-    one_of,
-    or_column,
-    with_sizes,
-)
+from arrowshape.engine.steps import SecondColumn
 from arrowshape.engine.view import View
 from arrowshape.errors import RowError, TensorError, shown
 from arrowshape.support import batching, parsing
 from arrowshape.support.arrays import Array
-from arrowshape.types.spec import TensorSpec
-from arrowshape.verbs.base import ByRow, Extensible, Result, SecondColumns
-from arrowshape.verbs.layout.moves import axis_name, too_short, with_axis_resized
+from arrowshape.types.axes import axis_name, named_axes, with_positions, with_sizes
+from arrowshape.verbs.arguments import Positive
+from arrowshape.verbs.declaring import verb
+from arrowshape.verbs.layout.moves import too_short
+from arrowshape.verbs.operands import check_plain_integers, or_column
 
 
-class CropVerbs(Extensible[Result]):
-    __slots__ = ()
-
-    def crop(self, /, **ranges: tuple[ByRow, ByRow]) -> Result:
-        """Keep a half-open range of each named axis.
-
-        It returns a copy with the ranges' sizes. It refuses an unknown axis, and a range outside
-        the row: it never clamps.
-
-        Parameters
-        ----------
-        **ranges
-            ``(start, stop)`` for each axis, by name. Either may be a second column of integers,
-            and that axis's size is then variable.
-
-        Examples
-        --------
-        >>> images.tensor.crop(H=(1, 3), W=(0, 5)).dtype
-        tensor[u8, 2x5x3, HWC, RGB]
-        """
-        others = SecondColumns()
-        marked = {
-            name: [*map(others.marked, ends)] if isinstance(ends, tuple | list) else ends
-            for name, ends in sorted(ranges.items())
-        }
-        return self._beside(Crop.of(ranges=marked), others)
-
-    def center_crop(
-        self, /, *, rounding: Literal["floor", "even"] = "floor", **sizes: int
-    ) -> Result:
-        """Keep the middle of each named axis.
-
-        It returns a copy with those sizes. It refuses an unknown axis, and a size larger than the
-        row's.
-
-        Parameters
-        ----------
-        rounding
-            ``"floor"`` starts at ``(n - size) // 2``. ``"even"`` starts at
-            ``round((n - size) / 2)``, as torchvision and timm do.
-        **sizes
-            How much to keep of each axis, by name.
-
-        Examples
-        --------
-        >>> images.tensor.center_crop(H=2, W=2).dtype
-        tensor[u8, 2x2x3, HWC, RGB]
-        """
-        return self._extended(CenterCrop.of(sizes=sizes, rounding=rounding))
+def _end(value: object, what: str) -> int | None:
+    return None if value is None else parsing.integer(value, what)
 
 
 def _range(value: object, what: str) -> tuple[object, object]:
     if not parsing.is_list(value) or len(ends := parsing.items(value, what)) != 2:
         raise TensorError(f"{what} must be a pair (start, stop), not {shown(value)}.")
-    if any(end is COLUMN for end in ends):
-        first, last = (or_column(parsing.integer)(end, f"each end of {what}") for end in ends)
-        return first, last
-    start, stop = (parsing.integer(end, f"each end of {what}") for end in ends)
-    if not 0 <= start < stop:
-        raise TensorError(f"{what} must have 0 <= start < stop, but is {(start, stop)}.")
+    start, stop = (or_column(_end)(end, f"each end of {what}") for end in ends)
+    if isinstance(start, int | None) and isinstance(stop, int | None):
+        kept = Slice(0, start, stop).length
+        if stop == 0 or (kept is not None and kept < 1):
+            raise TensorError(f"{what} must have start < stop, but is {(start, stop)}.")
     return start, stop
 
 
-@dataclass(frozen=True)
-class Crop(Step):
-    verb = "crop"
-    takes_variable_sizes = True
-    spread = "ranges"
-    ranges: ByName = argument(by_name(_range))
+End: TypeAlias = int | pl.Expr | pl.Series | str | None
 
-    @property
-    def second_columns(self) -> int:
-        return sum(ends.count(COLUMN) for _, ends in self.ranges)
 
-    def lower_beside(self, column: ColumnType, others: Sequence[ColumnType]) -> Work:
-        check_plain_integers(others, "An end of a range")
-        spec = self.spec_of(column)
-        by_row = [axis for axis, ends in named_axes(spec, self.ranges) if COLUMN in ends]
-        result, _ = Crop(ByName(each for each in self.ranges if COLUMN not in each[1])).lower_spec(
-            spec
+@verb
+def crop(flow: Flow, /, **ranges: Annotated[tuple[End, End], _range]) -> Flow:
+    """Keep a half-open range of each named axis. A range outside the row is never clamped.
+
+    Parameters
+    ----------
+    **ranges
+        ``(start, stop)`` for each axis, by name. As in a slice, a constant may be ``None`` or
+        negative. Either end may be a second column of integers, and that size is then variable.
+
+    Examples
+    --------
+    >>> images.tensor.crop(H=(1, 3), W=(None, -1)).dtype
+    tensor[u8, 2x5x3, HWC, RGB]
+    """
+    by_axis, source = named_axes(flow.spec, ranges), flow
+    columns = check_plain_integers(itertools.chain(*by_axis.values()), "An end of a range")
+    for axis, (start, stop) in by_axis.items():
+        if isinstance(start, SecondColumn) or isinstance(stop, SecondColumn):
+            flow = flow.then(with_sizes(flow.spec, {axis: None}))
+        else:
+            flow = windowed(flow, Slice(axis, start, stop))
+    if not columns:
+        return flow.then(flow.spec)
+    return source.then(flow.column, CropByRow(source.column, columns, by_axis, flow.column))
+
+
+@verb
+def center_crop(
+    flow: Flow, /, *, rounding: Literal["floor", "even"] = "floor", **sizes: Positive
+) -> Flow:
+    """Keep the middle of each named axis.
+
+    Parameters
+    ----------
+    rounding
+        ``"floor"`` starts at ``(n - size) // 2``. ``"even"`` starts at ``round((n - size) / 2)``,
+        as torchvision and timm do.
+    **sizes
+        How much to keep of each axis, by name.
+
+    Examples
+    --------
+    >>> images.tensor.center_crop(H=2, W=2).dtype
+    tensor[u8, 2x2x3, HWC, RGB]
+    """
+    for axis, size in named_axes(flow.spec, sizes).items():
+        flow = windowed(flow, Center(axis, size, rounding == "even"))
+    return flow.then(flow.spec)
+
+
+def windowed(flow: Flow, window: Window) -> Flow:
+    spec, axis = flow.spec, window.axis
+    if (size := spec.shape[axis]) is None:
+        return flow.then(with_sizes(spec, {axis: window.length}), window)
+    if size < window.needed:
+        raise TensorError(
+            f"Axis {axis_name(spec, axis)} has {size} values, but this needs {window.needed}. "
+            f"Keep at most {size}, or pad it first."
         )
-        output = stored_like(column, with_sizes(result, dict.fromkeys(by_row)))
-        ranges = [(spec.axis_index(name), ends) for name, ends in self.ranges]
-        return output, CropByRow([column, *others], ranges, output)
-
-    def lower_spec(self, spec: TensorSpec) -> Lowered:
-        actions: list[Action] = []
-        for axis, (start, stop) in named_axes(spec, self.ranges):
-            size = spec.shape[axis]
-            if size is not None and stop > size:
-                raise TensorError(
-                    f"Axis {axis_name(spec, axis)} has {size} values, so a range must stop by "
-                    f"{size}, not at {stop}."
-                )
-            spec = with_axis_resized(spec, axis, stop - start, itemgetter(slice(start, stop)))
-            actions.append(Slice(axis, start, stop))
-        return spec, actions
-
-
-@dataclass(frozen=True)
-class CenterCrop(Step):
-    verb = "center_crop"
-    spread = "sizes"
-    takes_variable_sizes = True
-    sizes: ByName = argument(by_name(parsing.positive))
-    rounding: str = argument(one_of("floor", "even"), "floor", keyword=True)
-
-    def lower_spec(self, spec: TensorSpec) -> Lowered:
-        actions: list[Action] = []
-        for axis, size in named_axes(spec, self.sizes):
-            whole, crop = spec.shape[axis], Center(axis, size, self.rounding == "even")
-            if whole is not None and size > whole:
-                raise TensorError(
-                    f"Axis {axis_name(spec, axis)} has {whole} values, so keep at most {whole}, "
-                    f"not {size}."
-                )
-            spec = with_axis_resized(spec, axis, size, itemgetter(crop.window(whole or size)))
-            actions.append(crop)
-        return spec, actions
+    if not (kept := range(size)[window.window(size)]):
+        raise TensorError(f"That keeps none of the {size} values of axis {axis_name(spec, axis)}.")
+    return flow.then(with_positions(spec, axis, kept), window)
 
 
 @dataclass(frozen=True)
 class Window(Move):
     axis: int
 
-    def window(self, size: int) -> slice:
-        """Give what is kept of an axis of `size` values."""
+    @property
+    def needed(self) -> int:
+        """The least size that the axis may have."""
         raise NotImplementedError
+
+    @property
+    def length(self) -> int | None:
+        """How much is kept, where that is the same at any size."""
+        raise NotImplementedError
+
+    def ends(self, size: Any) -> tuple[Any, Any]:
+        """Give the start and the stop, by arithmetic that an ONNX graph can also trace."""
+        raise NotImplementedError
+
+    def window(self, size: int) -> slice:
+        if size < self.needed:
+            raise too_short(self.axis, size, self.needed)
+        return slice(*map(int, self.ends(size)))
 
     def on_view(self, view: View) -> View | None:
         kept = self.window(view.shape[self.axis])
@@ -184,13 +150,26 @@ class Window(Move):
 
 @dataclass(frozen=True)
 class Slice(Window):
-    start: int
-    stop: int
+    start: int | None
+    stop: int | None
 
-    def window(self, size: int) -> slice:
-        if self.stop > size:
-            raise too_short(self.axis, size, self.stop)
-        return slice(self.start, self.stop)
+    @property
+    def needed(self) -> int:
+        start, stop = self.start or 0, self.stop or 0
+        return start - stop if start >= 0 >= stop else max(abs(start), stop)
+
+    @property
+    def length(self) -> int | None:
+        start = self.start or 0
+        count_alike = (start < 0) == (self.stop is None or self.stop < 0)
+        return (self.stop or 0) - start if count_alike else None
+
+    def ends(self, size: Any) -> tuple[Any, Any]:
+        return _placed(self.start, 0, size), _placed(self.stop, size, size)
+
+
+def _placed(end: int | None, otherwise: Any, size: Any) -> Any:
+    return otherwise if end is None else end if end >= 0 else size + end
 
 
 @dataclass(frozen=True)
@@ -198,11 +177,18 @@ class Center(Window):
     size: int
     rounds_to_even: bool = False
 
-    def window(self, size: int) -> slice:
-        if self.size > size:
-            raise too_short(self.axis, size, self.size)
-        start = round((size - self.size) / 2) if self.rounds_to_even else (size - self.size) // 2
-        return slice(start, start + self.size)
+    @property
+    def needed(self) -> int:
+        return self.size
+
+    @property
+    def length(self) -> int:
+        return self.size
+
+    def ends(self, size: Any) -> tuple[Any, Any]:
+        spare = size - self.size
+        start = (spare + spare // 2 % 2) // 2 if self.rounds_to_even else spare // 2
+        return start, start + self.size
 
 
 class CropByRow(Compute):
@@ -210,22 +196,25 @@ class CropByRow(Compute):
 
     def __init__(
         self,
-        sources: Sequence[ColumnType],
-        ranges: Sequence[tuple[int, Sequence[int | SecondColumn]]],
+        source: ColumnType,
+        columns: Sequence[SecondColumn],
+        ranges: Mapping[int, Sequence[int | SecondColumn | None]],
         output: ColumnType,
     ) -> None:
-        """The second columns are the ends that are `COLUMN`, in their order in `ranges`."""
-        super().__init__(sources, [], [output])
-        self._ranges = ranges
+        super().__init__([source, *(each.column for each in columns)], [], [output])
+        self.sides, self._ranges = [each.index for each in columns], ranges
 
     def run(self, parts: Parts, out: Out = None) -> Tensors:
         batch, *ends = parts
-        shape, given = self._shapes[0], iter(ends)
-        sizes = batch.shapes if isinstance(batch, Ragged) else np.tile(shape, (len(batch), 1))
-        starts, stops = np.zeros_like(sizes), sizes.copy()
-        for axis, pair in self._ranges:
+        sizes = batch.shapes if isinstance(batch, Ragged) else np.array(self._shapes[:1])
+        sizes = np.broadcast_to(sizes, (max(map(len, parts)), sizes.shape[1]))
+        starts, stops = np.zeros(sizes.shape, np.int64), sizes.copy()
+        for axis, pair in self._ranges.items():
             for table, end in zip((starts, stops), pair, strict=True):
-                table[:, axis] = end if isinstance(end, int) else next(given).numbers()
+                if isinstance(end, SecondColumn):
+                    table[:, axis] = ends[self.sides.index(end.index)].numbers()
+                else:
+                    table[:, axis] = _placed(end, table[:, axis], sizes[:, axis])
         if place := first_marked((starts < 0) | (starts > stops) | (stops > sizes)):
             raise RowError(
                 f"has {sizes[place]} values on axis {place[1]}, so the range {starts[place]} to "

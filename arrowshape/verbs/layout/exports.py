@@ -2,131 +2,123 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import numpy as np
+import pyarrow as pa
 
+from arrowshape.columns.batch import Parts
+from arrowshape.columns.rows import Rows
 from arrowshape.columns.storage.base import ColumnType
 from arrowshape.columns.storage.binary import Bytes, Packed
 from arrowshape.columns.storage.fixed import Arrays, Canonical
 from arrowshape.columns.storage.lists import Lists
-from arrowshape.engine.steps import NEEDS_FIXED_SIZES, Step, Work
+from arrowshape.columns.storage.plain import scalars
+from arrowshape.engine.flow import Flow
+from arrowshape.engine.ops import Op, Out
 from arrowshape.errors import TensorError
 from arrowshape.types.metadata import packed_width
+from arrowshape.types.shapes import fixed_sizes
 from arrowshape.types.spec import TensorSpec
-from arrowshape.verbs.base import Extensible, Result
-from arrowshape.verbs.layout.shapes import Flatten
+from arrowshape.verbs.declaring import verb
+from arrowshape.verbs.layout.shapes import flatten
 
 
-class ExportVerbs(Extensible[Result]):
-    __slots__ = ()
+@verb
+def to_canonical(flow: Flow, /) -> Flow:
+    """Convert to Arrow's `arrow.fixed_shape_tensor`, with the names and labels, without a copy.
 
-    def to_canonical(self) -> Result:
-        """Convert to Arrow's `arrow.fixed_shape_tensor`.
-
-        It returns the same values, names and labels, without a copy. It refuses variable sizes.
-
-        Examples
-        --------
-        >>> images.tensor.to_canonical().dtype.ext_metadata()
-        '{"shape":[4,6,3],"dim_names":["H","W","C:R,G,B"]}'
-        """
-        return self._extended(ToCanonical())
-
-    def to_array(self) -> Result:
-        """Leave the tensor type for nested fixed-size lists.
-
-        It returns the same values, without names, labels or a copy. It refuses variable sizes.
-
-        Examples
-        --------
-        >>> images.tensor.to_array().dtype
-        Array(UInt8, shape=(4, 6, 3))
-        """
-        return self._extended(ToArray())
-
-    def to_list(self) -> Result:
-        """Leave the tensor type for lists.
-
-        It returns one flat list a row, without a copy. It refuses a column that holds no tensors.
-
-        Examples
-        --------
-        >>> images.tensor.to_list().dtype
-        List(UInt8)
-        """
-        return self._extended(ToList())
-
-    def to_packed(self) -> Result:
-        """Store each row as one binary value, which Parquet reads and writes at disk speed.
-
-        Every verb takes a packed column, and it stays packed. It returns the same values without a
-        copy. It refuses variable sizes, null elements, and values that are not numbers.
-
-        Examples
-        --------
-        >>> images.tensor.to_packed().dtype
-        packed tensor[u8, 4x6x3, HWC, RGB]
-        """
-        return self._extended(ToPacked())
-
-    def to_bytes(self) -> Result:
-        """Leave the tensor type for plain binary. `retype(spec)` comes back.
-
-        It returns each row's values, little-endian and row-major. It refuses what `to_packed` does.
-
-        Examples
-        --------
-        >>> images.tensor.to_bytes().tensor.retype(ash.spec_of(images)).equals(images)
-        True
-        """
-        return self._extended(ToBytes())
+    Examples
+    --------
+    >>> images.tensor.to_canonical().dtype.ext_metadata()
+    '{"shape":[4,6,3],"dim_names":["H","W","C:R,G,B"]}'
+    """
+    return flow.then(ColumnType.of(flow.fixed_spec, Canonical()))
 
 
-@dataclass(frozen=True)
-class ToCanonical(Step):
-    verb = "to_canonical"
+@verb
+def to_array(flow: Flow, /) -> Flow:
+    """Leave the tensor type for nested fixed-size lists, without names, labels or a copy.
 
-    def lower(self, column: ColumnType) -> Work:
-        return ColumnType.of(self.spec_of(column), Canonical()), []
-
-
-@dataclass(frozen=True)
-class ToArray(Step):
-    verb = "to_array"
-
-    def lower(self, column: ColumnType) -> Work:
-        spec = self.spec_of(column)
-        return ColumnType.of(TensorSpec(spec.value_type, spec.shape), Arrays(spec.shape)), []
+    Examples
+    --------
+    >>> images.tensor.to_array().dtype
+    Array(UInt8, shape=(4, 6, 3))
+    """
+    spec = flow.fixed_spec
+    bare = TensorSpec(spec.value_type, spec.shape)
+    return flow.then(ColumnType.of(bare, Arrays(fixed_sizes(spec.shape))))
 
 
-@dataclass(frozen=True)
-class ToList(Step):
-    verb = "to_list"
-    takes_variable_sizes = True
+@verb
+def to_list(flow: Flow, /) -> Flow:
+    """Leave the tensor type for one flat list a row, without a copy.
 
-    def lower(self, column: ColumnType) -> Work:
-        spec = self.spec_of(column)
-        if spec.shape == (None,):
-            return ColumnType.of(TensorSpec(spec.value_type, spec.shape), Lists()), []
-        if spec.size is None:
-            raise TensorError(NEEDS_FIXED_SIZES)
-        flat, actions = Flatten().lower_spec(spec)
-        return ColumnType.of(flat, Lists()), actions
+    Examples
+    --------
+    >>> images.tensor.to_list().dtype
+    List(UInt8)
+    """
+    flow = flow if flow.spec.shape == (None,) else flatten(flow)
+    return flow.then(ColumnType.of(TensorSpec(flow.spec.value_type, flow.spec.shape), Lists()))
 
 
-@dataclass(frozen=True)
-class ToPacked(Step):
-    verb = "to_packed"
+@verb
+def to_packed(flow: Flow, /) -> Flow:
+    """Store each row as one binary value, which Parquet reads and writes at disk speed.
 
-    def lower(self, column: ColumnType) -> Work:
-        spec = self.spec_of(column)
-        packed_width(spec.value_type, spec.shape)
-        return ColumnType.of(spec, Packed()), []
+    It copies nothing. Every verb takes a packed column, and it stays packed. It holds numbers of
+    fixed sizes, and no null elements.
+
+    Examples
+    --------
+    >>> images.tensor.to_packed().dtype
+    packed tensor[u8, 4x6x3, HWC, RGB]
+    """
+    spec = flow.fixed_spec
+    packed_width(spec.value_type, spec.shape)
+    return flow.then(ColumnType.of(spec, Packed()))
 
 
-@dataclass(frozen=True)
-class ToBytes(Step):
-    verb = "to_bytes"
+@verb
+def to_bytes(flow: Flow, /) -> Flow:
+    """Leave the tensor type for little-endian, row-major bytes. `retype(spec)` comes back.
 
-    def lower(self, column: ColumnType) -> Work:
-        spec, actions = Flatten().lower_spec(self.spec_of(column))
-        return ColumnType.of(spec, Bytes(packed_width(spec.value_type, spec.shape))), actions
+    Examples
+    --------
+    >>> images.tensor.to_bytes().tensor.retype(ash.spec_of(images)).equals(images)
+    True
+    """
+    spec = (flow := flatten(flow)).spec
+    return flow.then(ColumnType.of(spec, Bytes(packed_width(spec.value_type, spec.shape))))
+
+
+@verb
+def to_struct(flow: Flow, /) -> Flow:
+    """Make a struct of one labelled axis, with a field for each label. It undoes `stack`.
+
+    Examples
+    --------
+    >>> images.tensor.max(["H", "W"]).tensor.to_struct()[0]
+    {'R': 69, 'G': 70, 'B': 71}
+    """
+    spec = flow.spec
+    if len(spec.shape) > 1 or not spec.channels:
+        raise TensorError(
+            "This takes one labelled axis. Reduce or squeeze any others, and label it with "
+            'retype(dims="C", channels=[...]).'
+        )
+    if len(set(spec.channels)) < len(spec.channels):
+        raise TensorError(
+            "A label repeats, and fields cannot. Pick each once with reorder_channels."
+        )
+    fields = pa.struct(dict.fromkeys(spec.channels, spec.value_type))
+    return flow.then(scalars(fields), Splitting(fields))
+
+
+class Splitting(Op):
+    def __init__(self, fields: pa.StructType) -> None:
+        self.fields = fields
+
+    def run(self, parts: Parts, out: Out = None) -> Rows:
+        values, count = parts[0].values, self.fields.num_fields
+        children = [values.take(np.arange(at, len(values), count)) for at in range(count)]
+        return Rows(pa.StructArray.from_arrays(children, fields=list(self.fields)), 1)

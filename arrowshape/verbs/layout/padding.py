@@ -3,183 +3,143 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from arrowshape.columns.groups import Stack
 from arrowshape.columns.rows import exact_scalar
-from arrowshape.columns.storage.base import ColumnType
 from arrowshape.columns.storage.plain import scalars
 from arrowshape.engine.actions import Action
-from arrowshape.engine.steps import (
-    ByName,
-    Lowered,
-    Step,
-    Work,
-    argument,
-    by_name,
-    dtype_of,
-    named_axes,
-    one_of,
-    with_axes,
-    with_sizes,
-)
+from arrowshape.engine.flow import Flow
 from arrowshape.errors import RowError, TensorError, shown
-from arrowshape.support import parsing
 from arrowshape.support.arrays import Array, Scalar
 from arrowshape.support.limits import MAX_ELEMENTS
+from arrowshape.types.axes import axis_name, named_axes, with_axes, with_sizes
 from arrowshape.types.shapes import shape_text
 from arrowshape.types.spec import TensorSpec
-from arrowshape.verbs.base import Axis, Extensible, Result
-from arrowshape.verbs.layout.crops import CenterCrop, Crop
-from arrowshape.verbs.math.values import filler
+from arrowshape.types.value_types import ARROW_TYPES
+from arrowshape.verbs.arguments import Axis, Positive
+from arrowshape.verbs.declaring import Arguments, verb, verb_with
+from arrowshape.verbs.layout.crops import Center, Slice, windowed
+
+Align: TypeAlias = Literal["start", "center", "end"]
 
 
-class PaddingVerbs(Extensible[Result]):
-    __slots__ = ()
-
-    def size(self, axis: Axis) -> Result:
-        """Give each row's size on one axis.
-
-        It returns a plain integer column. It refuses an unknown axis.
-
-        Parameters
-        ----------
-        axis
-            Its name or number.
-
-        Examples
-        --------
-        >>> pl.Series([[1, 2, 3], [4]]).tensor.retype([None]).tensor.size(0).to_list()
-        [3, 1]
-        """
-        return self._extended(SizeOf.of(axis=axis))
-
-    def pad(
-        self,
-        /,
-        *,
-        value: float = 0,
-        align: Literal["start", "center", "end"] = "start",
-        truncate: bool = False,
-        **sizes: int,
-    ) -> Result:
-        """Pad the named axes to these sizes.
-
-        It returns a copy with those sizes. It refuses a longer row, unless `truncate` is set, and a
-        value that the type cannot hold.
-
-        Parameters
-        ----------
-        value
-            What to pad with. It must be a value of the column's type.
-        align
-            Where the row's own values go. With ``"center"``, ``(size - n) // 2`` goes before.
-        truncate
-            Cut a longer row, keeping its start, centre or end. Otherwise it is an error.
-        **sizes
-            The size of each axis, by name.
-
-        Examples
-        --------
-        >>> tokens = pl.Series([[1, 2, 3], [4]]).tensor.retype([None], dims="T")
-        >>> tokens.tensor.pad(T=2, truncate=True).to_list()
-        [[1, 2], [4, 0]]
-        """
-        step = Pad.of(sizes=sizes, value=value, align=align, truncate=truncate)
-        return self._extended(step)
-
-    def pad_mask(
-        self,
-        /,
-        *,
-        align: Literal["start", "center", "end"] = "start",
-        truncate: bool = False,
-        **sizes: int,
-    ) -> Result:
-        """Mark where `pad` keeps the row's own values.
-
-        It returns a bool tensor of just the named axes. It refuses the rows that `pad` does.
-
-        Parameters
-        ----------
-        align
-            As for `pad`.
-        truncate
-            As for `pad`.
-        **sizes
-            The size of each axis, by name.
-
-        Examples
-        --------
-        >>> pl.Series([[7]]).tensor.retype([None], dims="T").tensor.pad_mask(T=2).to_list()
-        [[True, False]]
-        """
-        return self._extended(PadMask.of(sizes=sizes, align=align, truncate=truncate))
+def _filler(value: object, what: str) -> float:
+    """Read a number as it is given. Its fit to a column's type is judged later."""
+    plain = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(plain, int | float) or (isinstance(plain, int) and plain.bit_length() > 64):
+        raise TensorError(f"{what} must be a number or a bool, not {shown(value)}.")
+    # One object for every NaN, so that steps that hold it are equal.
+    return math.nan if math.isnan(plain) else plain + 0.0 if isinstance(plain, float) else plain
 
 
-@dataclass(frozen=True)
-class SizeOf(Step):
-    verb = "size"
-    takes_variable_sizes = True
-    axis: int | str = argument(parsing.axis)
-
-    def lower(self, column: ColumnType) -> Work:
-        return scalars(pa.int64()), [Measure(self.spec_of(column).axis_index(self.axis))]
+def _has_sizes(arguments: Arguments) -> None:
+    if not arguments["sizes"]:
+        raise TensorError("Name the axes and their sizes, as in T=128.")
 
 
-@dataclass(frozen=True)
-class PadMask(Step):
-    verb = "pad_mask"
-    spread = "sizes"
-    takes_variable_sizes = True
-    sizes: ByName = argument(by_name(parsing.positive))
-    align: str = argument(one_of("start", "center", "end"), "start", keyword=True)
-    truncate: bool = argument(parsing.flag, False, keyword=True)
+@verb
+def size(flow: Flow, /, axis: Axis) -> Flow:
+    """Give each row's size on one axis, as a plain column.
 
-    def __post_init__(self) -> None:
-        if not self.sizes:
-            raise TensorError(f"Name the axes and their sizes, as in {self.verb}(T=128).")
+    Parameters
+    ----------
+    axis
+        Its name or number.
 
-    def lower_spec(self, spec: TensorSpec) -> Lowered:
-        sizes = self._checked_sizes(spec)
-        mask = replace(with_axes(with_sizes(spec, sizes), list(sizes)), value_type="bool")
-        return mask, [Ones(tuple(sizes)), self._padding(dict(enumerate(sizes.values())), False)]
-
-    def _checked_sizes(self, spec: TensorSpec) -> dict[int, int]:
-        for name, size in self.sizes:
-            own = spec.shape[spec.axis_index(name)]
-            if own is not None and own > size and not self.truncate:
-                raise TensorError(
-                    f"Axis {shown(name)} has {own} values, more than {size}. Pad to more, or pass "
-                    "truncate=True."
-                )
-        return dict(named_axes(spec, self.sizes))
-
-    def _padding(self, sizes: dict[int, int], value: Scalar) -> Padding:
-        return Padding(tuple(sizes.items()), self.align, self.truncate, value)
+    Examples
+    --------
+    >>> pl.Series([[1, 2, 3], [4]]).tensor.retype([None]).tensor.size(0).to_list()
+    [3, 1]
+    """
+    return flow.then(scalars(pa.int64()), Measure(flow.spec.axis_index(axis)))
 
 
-@dataclass(frozen=True)
-class Pad(PadMask):
-    verb = "pad"
-    value: float = argument(filler, 0, keyword=True)
+@verb_with(check=_has_sizes)
+def pad(
+    flow: Flow,
+    /,
+    *,
+    align: Align = "start",
+    truncate: bool = False,
+    value: Annotated[float, _filler] = 0,
+    **sizes: Positive,
+) -> Flow:
+    """Pad the named axes to these sizes.
 
-    def lower_spec(self, spec: TensorSpec) -> Lowered:
-        dtype_of(spec)
-        sizes, value = self._checked_sizes(spec), exact_scalar(self.value, spec.value_type, "value")
-        if any(spec.shape[axis] is None or spec.shape[axis] < size for axis, size in sizes.items()):
-            return with_sizes(spec, sizes), [self._padding(sizes, value)]
-        if self.align == "center":
-            return CenterCrop(self.sizes).lower_spec(spec)
-        ranges = []
-        for name, size in self.sizes:
-            start = spec.shape[spec.axis_index(name)] - size if self.align == "end" else 0
-            ranges.append((name, (start, start + size)))
-        return Crop(ByName(ranges)).lower_spec(spec)
+    Parameters
+    ----------
+    align
+        Where the row's own values go. With ``"center"``, ``(size - n) // 2`` goes before.
+    truncate
+        Cut a longer row, keeping its start, centre or end. Otherwise it is an error.
+    value
+        What to pad with. It must be a value of the column's type.
+    **sizes
+        The size of each axis, by name.
+
+    Examples
+    --------
+    >>> tokens = pl.Series([[1, 2, 3], [4]]).tensor.retype([None], dims="T")
+    >>> tokens.tensor.pad(T=2, truncate=True).to_list()
+    [[1, 2], [4, 0]]
+    """
+    spec, wanted = flow.spec, _checked_sizes(flow.spec, sizes, truncate)
+    filler = exact_scalar(value, ARROW_TYPES[flow.dtype], "value")
+    if any((spec.shape[axis] or 0) < each for axis, each in wanted.items()):
+        padding = Padding(tuple(wanted.items()), align, truncate, filler)
+        return flow.then(with_sizes(spec, wanted), padding)
+    for axis, each in wanted.items():
+        ends = (-each, None) if align == "end" else (0, each)
+        flow = windowed(flow, Center(axis, each) if align == "center" else Slice(axis, *ends))
+    return flow
+
+
+@verb_with(check=_has_sizes)
+def pad_mask(
+    flow: Flow, /, *, align: Align = "start", truncate: bool = False, **sizes: Positive
+) -> Flow:
+    """Mark where `pad` keeps the row's own values, in a bool tensor of just the named axes.
+
+    Parameters
+    ----------
+    align
+        As for `pad`.
+    truncate
+        As for `pad`.
+    **sizes
+        The size of each axis, by name.
+
+    Examples
+    --------
+    >>> pl.Series([[7]]).tensor.retype([None], dims="T").tensor.pad_mask(T=2).to_list()
+    [[True, False]]
+    """
+    wanted = _checked_sizes(flow.spec, sizes, truncate)
+    mask = replace(with_axes(with_sizes(flow.spec, wanted), list(wanted)), value_type="bool")
+    padding = Padding(tuple(enumerate(wanted.values())), align, truncate, False)
+    return flow.then(mask, Ones(tuple(wanted)), padding)
+
+
+def _checked_sizes(spec: TensorSpec, sizes: Mapping[str, int], truncates: bool) -> dict[int, int]:
+    wanted = named_axes(spec, sizes)
+    for axis, each in wanted.items():
+        if (spec.shape[axis] or 0) > each and not truncates:
+            raise TensorError(
+                f"Axis {axis_name(spec, axis)} has {spec.shape[axis]} values, more than {each}. "
+                "Pad to more, or pass truncate=True."
+            )
+    return wanted
+
+
+def room_before(spare: Any, align: str) -> Any:
+    """Tell how much of what is spare goes before, by arithmetic that a graph can also trace."""
+    return {"start": 0, "center": spare // 2, "past center": (spare + 1) // 2, "end": spare}[align]
 
 
 @dataclass(frozen=True)
@@ -206,9 +166,7 @@ class Padding(Action):
                     f"has {own} values on axis {axis}, more than the {size} to pad to. Pad to "
                     "more, or pass truncate=True."
                 )
-            spare, kept = abs(size - own), min(size, own)
-            starts = {"start": 0, "center": spare // 2, "past center": -(-spare // 2), "end": spare}
-            start = starts[self.align]
+            start, kept = room_before(abs(size - own), self.align), min(size, own)
             (source if own > size else target)[axis + 1] = slice(start, start + kept)
             shape[axis + 1] = size
         if math.prod(shape[1:]) > MAX_ELEMENTS:
@@ -238,3 +196,24 @@ class Measure(Action):
 
     def run(self, rows: Stack) -> Stack:
         return Stack(np.full(len(rows.values), rows.values.shape[self.axis + 1], np.int64))
+
+
+@dataclass(frozen=True, eq=False)
+class Margins(Action):
+    """Padding to sizes that follow from each row's own."""
+
+    grows = True
+    axes: tuple[int, ...]
+    rule: Callable[..., Sequence[Any]]
+    align: str
+    filler: Array
+
+    def apply(self, values: Array) -> Array:
+        return self._padding(values).apply(values)
+
+    def carry(self, valid: Array) -> Array:
+        return self._padding(valid).carry(valid)
+
+    def _padding(self, values: Array) -> Padding:
+        sizes = map(int, self.rule(*(values.shape[axis + 1] for axis in self.axes)))
+        return Padding(tuple(zip(self.axes, sizes, strict=True)), self.align, False, self.filler)

@@ -7,47 +7,25 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 from einops import EinopsError, array_api
 from einops.parsing import ParsedExpression
 
 from arrowshape.engine.actions import Action, Regroup, Transpose
-from arrowshape.engine.steps import ByName, Lowered, Step, argument, by_name, with_axes
+from arrowshape.engine.flow import Flow
 from arrowshape.errors import TensorError, shown
 from arrowshape.support import parsing
 from arrowshape.support.limits import MAX_PATTERN_LENGTH
+from arrowshape.types.axes import with_axes
 from arrowshape.types.names import name_key
+from arrowshape.types.shapes import fixed_sizes
 from arrowshape.types.spec import TensorSpec
-from arrowshape.verbs.base import Extensible, Result
+from arrowshape.verbs.arguments import Positive
+from arrowshape.verbs.declaring import verb
 
 _ELLIPSIS = "…"  # How einops holds "...".
 _EINOPS_KEYWORDS = re.compile(r"\b(tensor|pattern|reduction)\b")
-
-
-class RearrangeVerbs(Extensible[Result]):
-    __slots__ = ()
-
-    def rearrange(self, pattern: str, /, **sizes: int) -> Result:
-        """Apply an einops pattern to each row.
-
-        Names and labels survive where every axis stays whole. It returns the pattern's right side,
-        as a copy if the order of values changes. It refuses a pattern that does not fit the shape,
-        or that puts one of the column's names at another axis.
-
-        Parameters
-        ----------
-        pattern
-            The pattern, without the rows' axis.
-        **sizes
-            The sizes that the pattern leaves to be given.
-
-        Examples
-        --------
-        >>> images.tensor.rearrange("(h p) (w q) c -> (h w) (p q c)", p=2, q=2).dtype
-        tensor[u8, 6x12]
-        """
-        return self._extended(Rearrange.of(pattern=pattern, sizes=sizes))
 
 
 @contextmanager
@@ -104,41 +82,50 @@ class _Recorder:
         return _Recorder(tuple(self.shape[axis] for axis in axes), (*self.actions, move))
 
 
-@dataclass(frozen=True)
-class Rearrange(Step):
-    verb = "rearrange"
-    spread = "sizes"
-    pattern: str = argument(_pattern)
-    sizes: ByName = argument(by_name(parsing.positive), ByName())
+@verb
+def rearrange(flow: Flow, pattern: Annotated[str, _pattern], /, **sizes: Positive) -> Flow:
+    """Apply an einops pattern to each row. It copies if the order of values changes.
 
-    def lower_spec(self, spec: TensorSpec) -> Lowered:
-        with _einops_errors():
-            sizes = {_unreserved(name): size for name, size in self.sizes}
-            result: Any = array_api.rearrange(
-                _Recorder(spec.shape), _unreserved(self.pattern), **sizes
-            )
-        left, right = self._groups(len(spec.shape))
-        _check_names(spec, left)
-        shape = result.shape or (1,)
-        whole = right and all(len(group) == 1 and group in left for group in right)
-        output = (
-            with_axes(spec, [left.index(group) for group in right])
-            if whole
-            else TensorSpec(spec.value_type, shape)
+    Names and labels survive where every axis stays whole. A pattern that puts one of the column's
+    names at another axis is refused.
+
+    Parameters
+    ----------
+    pattern
+        The pattern, without the rows' axis.
+    **sizes
+        The sizes that the pattern leaves to be given.
+
+    Examples
+    --------
+    >>> images.tensor.rearrange("(h p) (w q) c -> (h w) (p q c)", p=2, q=2).dtype
+    tensor[u8, 6x12]
+    """
+    spec = flow.fixed_spec
+    with _einops_errors():
+        given = {_unreserved(name): size for name, size in sizes.items()}
+        result: Any = array_api.rearrange(
+            _Recorder(fixed_sizes(spec.shape)), _unreserved(pattern), **given
         )
-        return output, [*result.actions, Regroup(shape)]
+    left, right = _groups(pattern, len(spec.shape))
+    _check_names(spec, left)
+    output = TensorSpec(spec.value_type, result.shape or (1,))
+    if right and all(len(group) == 1 and group in left for group in right):
+        output = with_axes(spec, [left.index(group) for group in right])
+    return flow.then(output, *result.actions, Regroup(output.shape))
 
-    def _groups(self, rank: int) -> list[list[list[str]]]:
-        """List, for each side, the names that make up each axis."""
-        sides = _sides(self.pattern)
-        hidden = [f"{_ELLIPSIS}{index}" for index in range(rank - len(sides[0].composition) + 1)]
 
-        def expand(group: Any) -> list[list[str]]:
-            if group == _ELLIPSIS:
-                return [[name] for name in hidden]
-            return [[name for item in group for name in (hidden if item == _ELLIPSIS else [item])]]
+def _groups(pattern: str, rank: int) -> list[list[list[str]]]:
+    """List, for each side, the names that make up each axis."""
+    sides = _sides(pattern)
+    hidden = [f"{_ELLIPSIS}{index}" for index in range(rank - len(sides[0].composition) + 1)]
 
-        return [[axis for group in side.composition for axis in expand(group)] for side in sides]
+    def expand(group: Any) -> list[list[str]]:
+        if group == _ELLIPSIS:
+            return [[name] for name in hidden]
+        return [[name for item in group for name in (hidden if item == _ELLIPSIS else [item])]]
+
+    return [[axis for group in side.composition for axis in expand(group)] for side in sides]
 
 
 def _unreserved(text: str) -> str:

@@ -6,116 +6,39 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, cast
 
+import numpy as np
+
+from arrowshape.columns.batch import Parts, ragged
+from arrowshape.columns.ragged import Ragged
 from arrowshape.columns.storage.base import ColumnType
-from arrowshape.columns.storage.binary import Bytes
+from arrowshape.columns.storage.cells import cells_of
+from arrowshape.columns.storage.fixed import Arrays
 from arrowshape.columns.storage.lists import check_one_variable_size
 from arrowshape.columns.storage.plain import Scalars, Struct
-from arrowshape.columns.storage.variable import wrong_shape
+from arrowshape.columns.storage.variable import stored_like, wrong_shape
 from arrowshape.engine.actions import Action, Regroup
-from arrowshape.engine.steps import NEEDS_FIXED_SIZES, Lowered, Step, argument, with_axes
-from arrowshape.errors import RowError, TensorError, shown
+from arrowshape.engine.flow import NEEDS_FIXED_SIZES, Flow
+from arrowshape.engine.ops import Op, Out
+from arrowshape.errors import Misfits, TensorError, shown
 from arrowshape.support import parsing
 from arrowshape.support.arrays import Array
+from arrowshape.types.axes import with_axes
 from arrowshape.types.names import as_argument, name_key
 from arrowshape.types.shapes import (
     Shape,
     could_match,
     fits,
     fixed_count,
+    fixed_sizes,
     long_axes,
     long_sizes,
     shape_text,
 )
 from arrowshape.types.spec import TensorSpec, from_mapping
-from arrowshape.verbs.base import Axis, Extensible, Result, Sizes
-
-
-class ShapeVerbs(Extensible[Result]):
-    __slots__ = ()
-
-    def retype(
-        self,
-        shape: Sizes | TensorSpec | None = None,
-        *,
-        dims: str | Sequence[str] | None = None,
-        channels: str | Sequence[str] | None = None,
-    ) -> Result:
-        """Declare the shape, axis names or channel labels, without moving any value.
-
-        Values are taken to lie in row-major order. The same shape keeps what is omitted, and a new
-        shape drops it. Lists and bytes need a full shape, which is checked against every row. It
-        returns the same values under the new type. It refuses a shape with another number of
-        values, and a named column's own sizes, names or labels in another order: that needs
-        `permute` or `reorder_channels`.
-
-        Parameters
-        ----------
-        shape
-            The sizes, of which one may be -1 to infer it, and some ``None`` to leave them variable.
-            Or a `TensorSpec`, which on bytes also gives the value type.
-        dims
-            A name for each axis.
-        channels
-            A label for each channel.
-
-        Examples
-        --------
-        >>> pixels = pl.Series(np.zeros((2, 784), "uint8"))
-        >>> pixels.tensor.retype((28, -1), dims="HW").dtype
-        tensor[u8, 28x28, HW]
-        """
-        return self._extended(Retype.of(shape=shape, dims=dims, channels=channels))
-
-    def flatten(self) -> Result:
-        """Make each tensor one unnamed axis.
-
-        It returns the same values without a copy. It refuses variable sizes.
-
-        Examples
-        --------
-        >>> images.tensor.flatten().dtype
-        tensor[u8, 72]
-        """
-        return self._extended(Flatten())
-
-    def squeeze(self, axis: Axis | None = None) -> Result:
-        """Drop one axis of size 1, or all of them. At least one axis remains.
-
-        It returns the same values without a copy. It refuses an axis of any other size.
-
-        Parameters
-        ----------
-        axis
-            The axis to drop. By default, every axis of size 1.
-
-        Examples
-        --------
-        >>> images.tensor.reorder_channels("G").tensor.squeeze("C").dtype
-        tensor[u8, 4x6, HW]
-        """
-        return self._extended(Squeeze.of(axis=axis))
-
-    def unsqueeze(self, axis: int, name: str | None = None) -> Result:
-        """Insert an axis of size 1.
-
-        It returns the same values without a copy. It refuses a missing `name` if the other axes
-        have names, and a `name` if they have none.
-
-        Parameters
-        ----------
-        axis
-            Where the new axis stands.
-        name
-            Its name.
-
-        Examples
-        --------
-        >>> images.tensor.unsqueeze(0, "T").dtype
-        tensor[u8, 1x4x6x3, THWC, RGB]
-        """
-        return self._extended(Unsqueeze.of(axis=axis, name=name))
+from arrowshape.verbs.arguments import Axis, Integer, Listed, Name, Names, OnError
+from arrowshape.verbs.declaring import verb
 
 
 def target_shape(value: object, what: str, *, least: int = 1, may_vary: bool = False) -> Shape:
@@ -139,85 +62,207 @@ def _shape_or_spec(value: object, what: str) -> Shape | TensorSpec:
     return value if isinstance(value, TensorSpec) else target_shape(value, what, may_vary=True)
 
 
-def inferred(shape: Sequence[int], spec: TensorSpec) -> tuple[int, ...]:
-    """Fill in the -1, and check that the shape holds exactly one row."""
-    known = math.prod(size for size in shape if size != -1)
-    if -1 in shape and spec.size % known:
-        raise TensorError(
-            f"{shape_text(shape)} needs a multiple of {known} values, but a row has {spec.size} "
-            f"({shape_text(spec.shape)}). Give sizes that divide {spec.size}."
-        )
-    if -1 not in shape and known != spec.size:
-        raise TensorError(
-            f"{shape_text(shape)} needs {known} values, but a row has {spec.size} "
-            f"({shape_text(spec.shape)}). Give sizes whose product is {spec.size}, or -1 for one "
-            f"of them."
-        )
-    return tuple(spec.size // known if size == -1 else size for size in shape)
+@verb
+def retype(
+    flow: Flow,
+    /,
+    shape: Annotated[int | Sequence[int | None] | Listed | TensorSpec, _shape_or_spec]
+    | None = None,
+    *,
+    dims: Names | None = None,
+    channels: Names | None = None,
+    on_error: OnError = "raise",
+) -> Flow:
+    """Declare the shape, axis names or channel labels, without moving any value.
 
+    Values are taken to lie in row-major order. The same shape keeps what is omitted, and a new
+    shape drops it. A named column's own sizes, names or labels in another order are refused: that
+    needs `permute` or `reorder_channels`. A plain `Array` becomes our type.
 
-def regrouped(spec: TensorSpec, before: TensorSpec) -> Lowered:
-    """Add or drop axes. Variable ones keep their order."""
-    variable_axes = tuple(axis for axis, size in enumerate(before.shape) if size is None)
-    return spec, [Regroup(spec.shape, variable_axes)]
+    Parameters
+    ----------
+    shape
+        The sizes, of which one may be -1 to infer it, and some ``None`` to leave them variable.
+        Lists and bytes need them all, and every row is checked. With a `TensorSpec` it also reads
+        bytes of any type, ``.npy`` files in cells, text such as ``[0.5,1]``, and only nulls.
+    dims
+        A name for each axis.
+    channels
+        A label for each channel.
+    on_error
+        What a row that does not fit gives: an error, or a null row.
 
-
-@dataclass(frozen=True)
-class Retype(Step):
-    verb = "retype"
-    takes_variable_sizes = True
-    shape: Shape | TensorSpec | None = argument(_shape_or_spec, None)
-    dims: str | tuple[str, ...] | None = argument(parsing.names, None, keyword=True)
-    channels: str | tuple[str, ...] | None = argument(parsing.names, None, keyword=True)
-
-    def admit(self, column: ColumnType) -> ColumnType:
-        given = self.shape if isinstance(self.shape, TensorSpec) else None
-        shape: Any = given.shape if given else self.shape
-        if shape is None or -1 in shape or isinstance(column.storage, Scalars | Struct):
-            return column
-        if type(column.storage) is Bytes and given:
-            return column.holding(TensorSpec(given.value_type, shape))
-        if column.stored is None:
-            return column.with_shape(shape)
-        # Rows that are checked as they are read need no pass of their own.
-        if column.is_variable and None not in shape and could_match(shape, column.spec.shape):
-            return column.with_shape(shape)
-        return column
-
-    def lower_spec(self, spec: TensorSpec) -> Lowered:
-        if isinstance(self.shape, TensorSpec):
-            if self.shape.value_type != spec.value_type:
-                raise TensorError(
-                    f"The spec's values are {self.shape.value_type}, and retype changes none. Use "
-                    "cast(...) first, or give the column's own value type."
-                )
-            names = self.dims or self.shape.dims, self.channels or self.shape.channels
-            return Retype(self.shape.shape, *names).lower_spec(spec)
-        shape = spec.shape if self.shape is None else _declared(self.shape, spec)
-        same_shape = could_match(shape, spec.shape)
-        result = TensorSpec(
-            spec.value_type, shape, self.dims or (spec.dims if same_shape else None)
-        )
-        keeps_labels = same_shape and result.channel_axis == spec.channel_axis
-        _refuse_moved_axes(spec, result)
-        channels = self.channels or (spec.channels if keeps_labels else None)
-        result = TensorSpec(spec.value_type, shape, result.dims, channels)
-        if _reorders(spec.channels or (), result.channels or ()):
-            order = shown(as_argument(result.channels or ()))
+    Examples
+    --------
+    >>> pixels = pl.Series(np.zeros((2, 784), "uint8"))
+    >>> pixels.tensor.retype((28, -1), dims="HW").dtype
+    tensor[u8, 28x28, HW]
+    """
+    wanted = cast("Shape | TensorSpec | None", shape)
+    flow = read_with_shape(flow, wanted, nulls_misfits=on_error == "null")
+    if isinstance(wanted, TensorSpec):
+        if wanted.value_type != flow.spec.value_type:
             raise TensorError(
-                f"These are the column's labels in another order, and retype moves no values. "
-                f"Use reorder_channels({order}) to move them, or flatten() first to relabel."
+                f"The spec's values are {wanted.value_type}, and retype changes none. Use "
+                "cast(...) first, or give the column's own value type."
             )
-        if shape == spec.shape:
-            return result, []
-        if None in shape or None in spec.shape:
-            return result, [Declare(shape, same_shape)]
-        return regrouped(result, spec)
+        dims, channels = dims or wanted.dims, channels or wanted.channels
+        wanted = wanted.shape
+    wanted = flow.spec.shape if wanted is None else _declared(wanted, flow.spec)
+    if on_error == "null" and flow.column.is_variable and wanted != flow.spec.shape:
+        flow = flow.then(flow.spec, Sieve(wanted, could_match(wanted, flow.spec.shape)))
+    flow = declared(flow, wanted, dims, channels)
+    is_plain = isinstance(flow.column.storage, Arrays)
+    return flow.then(stored_like(None, flow.spec)) if is_plain else flow
+
+
+def read_with_shape(
+    flow: Flow, given: Shape | TensorSpec | None, *, nulls_misfits: bool = False
+) -> Flow:
+    """Check a shape as the rows are read, if no step has read them yet."""
+    column, shape = flow.column, given.shape if isinstance(given, TensorSpec) else given
+    if not flow.is_unread or (shape is None and column.stored is None):
+        return flow
+    if isinstance(given, TensorSpec) and (storage := cells_of(column)):
+        column = ColumnType(storage, given.value_type).holding(
+            TensorSpec(given.value_type, given.shape)
+        )
+    elif shape is None or -1 in shape or isinstance(column.storage, Scalars | Struct):
+        pass
+    elif column.stored is None or (
+        column.is_variable and None not in shape and could_match(shape, column.spec.shape)
+    ):
+        column = column.with_shape(shape)
+    column = replace(column, nulls_misfits=nulls_misfits)
+    return flow if column == flow.column else flow.read_as(column)
+
+
+def declared(
+    flow: Flow,
+    shape: Shape,
+    dims: Sequence[str] | None = None,
+    channels: Sequence[str] | None = None,
+) -> Flow:
+    """Give rows a shape that could hold their values."""
+    spec = flow.spec
+    same_shape = could_match(shape, spec.shape)
+    result = TensorSpec(spec.value_type, shape, dims or (spec.dims if same_shape else None))
+    _refuse_moved_axes(spec, result)
+    keeps_labels = same_shape and result.channel_axis == spec.channel_axis
+    labels = channels or (spec.channels if keeps_labels else None)
+    result = TensorSpec(spec.value_type, shape, result.dims, labels)
+    if _reorders(spec.channels or (), result.channels or ()):
+        order = shown(as_argument(result.channels or ()))
+        raise TensorError(
+            f"These are the column's labels in another order, and retype moves no values. "
+            f"Use reorder_channels({order}) to move them, or flatten() first to relabel."
+        )
+    if shape == spec.shape:
+        return flow.then(result)
+    if None in shape or None in spec.shape:
+        return flow.then(result, Declare(shape, same_shape))
+    return regrouped(flow, result)
+
+
+@verb
+def flatten(flow: Flow, /) -> Flow:
+    """Make each tensor one unnamed axis, without a copy. Its sizes must be fixed.
+
+    Examples
+    --------
+    >>> images.tensor.flatten().dtype
+    tensor[u8, 72]
+    """
+    return regrouped(flow, TensorSpec(flow.fixed_spec.value_type, flow.column.count))
+
+
+@verb
+def squeeze(flow: Flow, /, axis: Axis | None = None) -> Flow:
+    """Drop one axis of size 1, or all of them, without a copy. At least one axis remains.
+
+    Parameters
+    ----------
+    axis
+        The axis to drop. By default, every axis of size 1.
+
+    Examples
+    --------
+    >>> images.tensor.reorder_channels("G").tensor.squeeze("C").dtype
+    tensor[u8, 4x6, HW]
+    """
+    spec, kept = flow.spec, long_axes(flow.spec.shape)
+    if axis is not None:
+        dropped = spec.axis_index(axis)
+        if spec.shape[dropped] != 1:
+            raise TensorError(
+                f"Only an axis of size 1 can be dropped, but axis {shown(axis)} has "
+                f"{spec.shape[dropped] or 'a variable size'}. Crop it to 1 first, or choose "
+                "another."
+            )
+        kept = [each for each in range(len(spec.shape)) if each != dropped]
+    return regrouped(flow, with_axes(spec, kept or [len(spec.shape) - 1]))
+
+
+@verb
+def unsqueeze(flow: Flow, /, axis: Integer, name: Name | None = None) -> Flow:
+    """Insert an axis of size 1, without a copy.
+
+    Parameters
+    ----------
+    axis
+        Where the new axis stands.
+    name
+        Its name, which it needs if the other axes have names, and only then.
+
+    Examples
+    --------
+    >>> images.tensor.unsqueeze(0, "T").dtype
+    tensor[u8, 1x4x6x3, THWC, RGB]
+    """
+    spec, rank = flow.spec, len(flow.spec.shape)
+    if not -rank - 1 <= axis <= rank:
+        raise TensorError(f"A new axis can stand at 0 to {rank}, but not at {axis}.")
+    at, dims = axis % (rank + 1), spec.dims
+    if dims is not None and name is not None:
+        dims = (*dims[:at], name, *dims[at:])
+    elif dims is not None:
+        raise TensorError(
+            f"The axes have names, so the new one needs one: unsqueeze({axis}, name=...)."
+        )
+    elif name is not None:
+        raise TensorError(
+            "The other axes have no names. Name them first with retype(dims=...), or leave "
+            "name out."
+        )
+    return regrouped(flow, replace(spec, shape=(*spec.shape[:at], 1, *spec.shape[at:]), dims=dims))
+
+
+def regrouped(flow: Flow, result: TensorSpec | ColumnType) -> Flow:
+    """Add or drop axes. Variable ones keep their order."""
+    variable_axes = tuple(axis for axis, size in enumerate(flow.spec.shape) if size is None)
+    return flow.then(result, Regroup(result.shape, variable_axes))
+
+
+def inferred(shape: Sequence[int], spec: TensorSpec) -> tuple[int, ...]:
+    """Fill in the -1, and check that the shape holds exactly one row of fixed sizes."""
+    known, count = math.prod(size for size in shape if size != -1), fixed_count(spec.shape)
+    if -1 in shape and count % known:
+        raise TensorError(
+            f"{shape_text(shape)} needs a multiple of {known} values, but a row has {count} "
+            f"({shape_text(spec.shape)}). Give sizes that divide {count}."
+        )
+    if -1 not in shape and known != count:
+        raise TensorError(
+            f"{shape_text(shape)} needs {known} values, but a row has {count} "
+            f"({shape_text(spec.shape)}). Give sizes whose product is {count}, or -1 for one "
+            "of them."
+        )
+    return tuple(count // known if size == -1 else size for size in shape)
 
 
 def _declared(shape: Shape, spec: TensorSpec) -> Shape:
     if None not in shape and spec.size is not None:
-        return inferred(shape, spec)
+        return inferred(fixed_sizes(shape), spec)
     if -1 in shape:
         raise TensorError(
             "-1 cannot be inferred beside a variable size. Give every size, or None if it varies."
@@ -233,7 +278,7 @@ def _declared(shape: Shape, spec: TensorSpec) -> Shape:
     return shape
 
 
-def _reorders(before: Sequence[int | str], after: Sequence[int | str]) -> bool:
+def _reorders(before: Sequence[object], after: Sequence[object]) -> bool:
     return list(before) != list(after) and Counter(before) == Counter(after)
 
 
@@ -262,63 +307,6 @@ def _refuse_moved_axes(spec: TensorSpec, result: TensorSpec) -> None:
 
 
 @dataclass(frozen=True)
-class Flatten(Step):
-    verb = "flatten"
-
-    def lower_spec(self, spec: TensorSpec) -> Lowered:
-        return regrouped(TensorSpec(spec.value_type, spec.size), spec)
-
-
-@dataclass(frozen=True)
-class Squeeze(Step):
-    verb = "squeeze"
-    takes_variable_sizes = True
-    axis: int | str | None = argument(parsing.axis, None)
-
-    def lower_spec(self, spec: TensorSpec) -> Lowered:
-        rank = len(spec.shape)
-        if self.axis is None:
-            kept = long_axes(spec.shape)
-        else:
-            dropped = spec.axis_index(self.axis)
-            if spec.shape[dropped] != 1:
-                raise TensorError(
-                    f"Only an axis of size 1 can be dropped, but axis {shown(self.axis)} has "
-                    f"{spec.shape[dropped] or 'a variable size'}. Crop it to 1 first, or choose "
-                    "another."
-                )
-            kept = [axis for axis in range(rank) if axis != dropped]
-        return regrouped(with_axes(spec, kept or [rank - 1]), spec)
-
-
-@dataclass(frozen=True)
-class Unsqueeze(Step):
-    verb = "unsqueeze"
-    takes_variable_sizes = True
-    axis: int = argument(parsing.integer)
-    name: str | None = argument(parsing.name, None)
-
-    def lower_spec(self, spec: TensorSpec) -> Lowered:
-        rank = len(spec.shape)
-        if not -rank - 1 <= self.axis <= rank:
-            raise TensorError(f"A new axis can stand at 0 to {rank}, but not at {self.axis}.")
-        at, dims = self.axis % (rank + 1), spec.dims
-        if dims is not None and self.name is not None:
-            dims = (*dims[:at], self.name, *dims[at:])
-        elif dims is not None:
-            raise TensorError(
-                f"The axes have names, so the new one needs one: unsqueeze({self.axis}, name=...)."
-            )
-        elif self.name is not None:
-            raise TensorError(
-                "The other axes have no names. Name them first with retype(dims=...), or leave "
-                "name out."
-            )
-        shape = (*spec.shape[:at], 1, *spec.shape[at:])
-        return regrouped(replace(spec, shape=shape, dims=dims), spec)
-
-
-@dataclass(frozen=True)
 class Declare(Action):
     """Check rows against a shape, or give one to flat rows, where either side is variable."""
 
@@ -332,5 +320,25 @@ class Declare(Action):
         else:
             shape = tuple(size or found[0] // fixed_count(self.shape) for size in self.shape)
         if not fits(shape, self.shape) or math.prod(shape) != math.prod(found):
-            raise RowError(wrong_shape(found, self.shape))
+            raise Misfits(wrong_shape(found, self.shape), [0])
         return values.reshape(len(values), *shape)
+
+
+class Sieve(Op):
+    """Make null the rows that a `Declare` would refuse."""
+
+    def __init__(self, shape: Shape, same_axes: bool) -> None:
+        self._shape, self._same_axes = shape, same_axes
+
+    def run(self, parts: Parts, out: Out = None) -> Ragged:
+        rows, count = ragged(parts[0]), fixed_count(self._shape)
+        if self._same_axes:
+            wanted = np.array([size or -1 for size in self._shape])
+            fit = ((rows.shapes == wanted) | (wanted < 0)).all(1)
+        else:
+            fit = (
+                rows.shapes[:, 0] % count == 0
+                if None in self._shape
+                else rows.shapes[:, 0] == count
+            )
+        return rows.kept(fit).spread(fit)

@@ -2,107 +2,115 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Annotated, Any, cast
 
 import numpy as np
+import polars as pl
 
 from arrowshape.columns.groups import Stack
-from arrowshape.columns.storage.base import ColumnType
 from arrowshape.columns.storage.variable import list_of_tensors, stored_like
 from arrowshape.engine.actions import Action, Transpose
-from arrowshape.engine.steps import COLUMN, Step, Work, argument, numbers_of, with_axes
+from arrowshape.engine.flow import Flow
+from arrowshape.engine.steps import SecondColumn
 from arrowshape.errors import RowError, TensorError
-from arrowshape.support import parsing
 from arrowshape.support.arrays import DType
+from arrowshape.types.axes import axis_name, with_axes
 from arrowshape.types.shapes import could_match, shape_text
 from arrowshape.types.spec import TensorSpec
 from arrowshape.verbs.alignment import Alignment
-from arrowshape.verbs.base import Axis, Extensible, Result
-from arrowshape.verbs.layout.exports import ToList
-from arrowshape.verbs.layout.moves import axis_name
+from arrowshape.verbs.arguments import Axis
+from arrowshape.verbs.declaring import Arguments, verb, verb_with
+from arrowshape.verbs.layout.exports import to_list
 from arrowshape.verbs.layout.shapes import Declare
+from arrowshape.verbs.operands import GivenColumn, dtype_of
 
 
-class StackingVerbs(Extensible[Result]):
-    __slots__ = ()
+@verb
+def unstack(flow: Flow, /, axis: Axis = 0) -> Flow:
+    """Split along one axis into a list, so that `explode` makes a row of each part.
 
-    def unstack(self, axis: Axis = 0) -> Result:
-        """Split along one axis, so that `explode` makes a row of each part.
+    Parameters
+    ----------
+    axis
+        Its name or number. If it is the only one, the list holds numbers.
 
-        It returns a list of tensors, or of numbers if there was one axis. It refuses an unknown
-        axis.
-
-        Parameters
-        ----------
-        axis
-            Its name or number.
-
-        Examples
-        --------
-        >>> images.tensor.unstack("C").explode().dtype
-        tensor[u8, 4x6, HW]
-        """
-        return self._extended(Unstack.of(axis=axis))
-
-
-@dataclass(frozen=True)
-class Unstack(Step):
-    verb = "unstack"
-    takes_variable_sizes = True
-    axis: Axis = argument(parsing.axis, 0)
-
-    def lower(self, column: ColumnType) -> Work:
-        spec = self.spec_of(column)
-        axis = spec.axis_index(self.axis)
-        rest = [each for each in range(len(spec.shape)) if each != axis]
-        if not rest:
-            return ToList().lower(column)
-        output = list_of_tensors(stored_like(column, with_axes(spec, rest)), None)
-        return output, [Transpose((axis, *rest)), Declare(output.shape, True)]
+    Examples
+    --------
+    >>> images.tensor.unstack("C").explode().dtype
+    tensor[u8, 4x6, HW]
+    """
+    spec, at = flow.spec, flow.spec.axis_index(axis)
+    if not (rest := [each for each in range(len(spec.shape)) if each != at]):
+        return to_list(flow)
+    output = list_of_tensors(stored_like(flow.column, with_axes(spec, rest)), None)
+    return flow.then(output, Transpose((at, *rest)), Declare(output.shape, True))
 
 
-@dataclass(frozen=True)
-class Concat(Step):
-    verb = "concat"
-    is_saved = False
-    others: int = argument(parsing.integer, keyword=True)
-    axis: Axis = argument(parsing.axis, 0, keyword=True)
+def _named_column(value: Any, what: str) -> GivenColumn:
+    if isinstance(value, pl.Expr):
+        return GivenColumn(value, name=value.meta.output_name(raise_if_undetermined=False))
+    return GivenColumn(
+        value, name=value if isinstance(value, str) else getattr(value, "name", None)
+    )
 
-    def __post_init__(self) -> None:
-        if not self.others:
-            raise TensorError("Give one or more columns to join to this one.")
 
-    @property
-    def second_columns(self) -> int:
-        return self.others
+def _has_others(arguments: Arguments) -> None:
+    if not arguments["others"]:
+        raise TensorError("Give one or more columns to join to this one.")
 
-    def call(self, quote: Callable[[object], str] = repr) -> str:
-        return f"concat({f'{COLUMN!r}, ' * self.others}axis={quote(self.axis)})"
 
-    def lower_beside(self, column: ColumnType, others: Sequence[ColumnType]) -> Work:
-        dtype = np.result_type(*map(numbers_of, (column, *others)))
-        first, *rest = (each.stored or TensorSpec(dtype, 1) for each in (column, *others))
-        axis, shape, labels = first.axis_index(self.axis), list(first.shape), first.channels
-        alignments = []
-        for spec in rest:
-            alignment = Alignment.between(first, spec, axis)
-            sizes = [spec.shape[each] for each in alignment.axes if each is not None]
-            others_agree = could_match(
-                (*sizes[:axis], *sizes[axis + 1 :]), (*shape[:axis], *shape[axis + 1 :])
+@verb_with(check=_has_others, unsaved="concat takes second columns, which cannot be saved.")
+def concat(
+    flow: Flow, /, *others: Annotated[pl.Expr | pl.Series | str, _named_column], axis: Axis = 0
+) -> Flow:
+    """Join other columns to this one along an axis, in NumPy's common type.
+
+    The other axes are matched by name and label. Labels on `axis` are joined.
+
+    Parameters
+    ----------
+    *others
+        Second columns. One of plain numbers adds one value to a vector, with its name as its label.
+    axis
+        Its name or number in this column.
+
+    Examples
+    --------
+    >>> pl.Series(np.array([[1, 2]])).tensor.concat(pl.Series([3])).to_list()
+    [[1, 2, 3]]
+    """
+    columns = cast(Sequence[SecondColumn], others)
+    dtype = np.result_type(flow.dtype, *map(dtype_of, columns))
+    first = flow.column.stored or TensorSpec(dtype, 1)
+    at, shape, labels, alignments = first.axis_index(axis), list(first.shape), first.channels, []
+    for each in columns:
+        spec = each.column.stored or TensorSpec(dtype, 1)
+        alignment = Alignment.between(first, spec, at)
+        sizes = [spec.shape[theirs] for theirs in alignment.axes if theirs is not None]
+        others_agree = could_match((*sizes[:at], *sizes[at + 1 :]), (*shape[:at], *shape[at + 1 :]))
+        if len(sizes) != len(shape) or not others_agree:
+            raise TensorError(
+                f"The columns must have the same axes, and differ only on axis "
+                f"{axis_name(first, at)}, but this is {first}, and another {spec}. Use unsqueeze, "
+                "crop or pad first."
             )
-            if len(sizes) != len(shape) or not others_agree:
-                raise TensorError(
-                    f"The columns must have the same axes, and differ only on axis "
-                    f"{axis_name(first, axis)}, but this is {first}, and another {spec}. Use "
-                    "unsqueeze, crop or pad first."
-                )
-            shape[axis] = None if None in (shape[axis], sizes[axis]) else shape[axis] + sizes[axis]
-            if axis == first.channel_axis:
-                labels = labels and spec.channels and (*labels, *spec.channels)
-            alignments.append(alignment)
-        result = TensorSpec(dtype, shape, first.dims, labels)
-        return stored_like(column, result), [Joining(axis, tuple(alignments), dtype)]
+        so_far, added = shape[at], sizes[at]
+        shape[at] = so_far and added and so_far + added
+        if labels and at == first.channel_axis:
+            more = spec.channels if each.column.stored else _as_label(each.name)
+            labels = more and (*labels, *more)
+        alignments.append(alignment)
+    joining = Joining(at, tuple(alignments), dtype, tuple(each.index for each in columns))
+    return flow.then(TensorSpec(dtype, shape, first.dims, labels), joining)
+
+
+def _as_label(name: str | None) -> tuple[str, ...] | None:
+    with suppress(TensorError):
+        return TensorSpec("bool", 1, "C", name or None).channels
+    return None
 
 
 @dataclass(frozen=True)
@@ -111,10 +119,11 @@ class Joining(Action):
     axis: int
     alignments: tuple[Alignment, ...]
     dtype: DType
+    columns: tuple[int, ...]
 
     @property
-    def sides(self) -> int:
-        return len(self.alignments)
+    def sides(self) -> tuple[int, ...]:
+        return self.columns
 
     def run(self, rows: Stack, *others: Stack) -> Stack:
         stacks, axis = [rows], self.axis + 1

@@ -2,123 +2,149 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import builtins
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import Annotated, Any, cast
 
 import numpy as np
 import polars as pl
 
 from arrowshape.columns.groups import Stack
-from arrowshape.columns.storage.base import ColumnType
-from arrowshape.columns.storage.variable import stored_like
-from arrowshape.engine.actions import Action, Regroup, first_marked
-from arrowshape.engine.steps import (
-    COLUMN,
-    SecondColumn,
-    Step,
-    Work,
-    argument,
-    check_plain_integers,
-    or_column,
-    without_axes,
-)
+from arrowshape.columns.results import without_axes
+from arrowshape.engine.actions import Action, Move, first_marked
+from arrowshape.engine.flow import Flow
+from arrowshape.engine.view import View
 from arrowshape.errors import RowError, TensorError
 from arrowshape.support import parsing
 from arrowshape.support.arrays import Array
-from arrowshape.verbs.base import Axis, Extensible, Index, Listed, Result
-from arrowshape.verbs.layout.moves import (
-    Pick,
-    ReorderChannels,
-    axis_name,
-    axis_order,
-    with_axis_resized,
-)
-
-
-class TakeVerbs(Extensible[Result]):
-    __slots__ = ()
-
-    def take(
-        self, index: int | str | Sequence[int] | Sequence[str] | Listed | pl.Expr, *, axis: Axis = 0
-    ) -> Result:
-        """Pick along one axis.
-
-        It returns a copy of what is picked, as a plain column if no axis is left. It refuses an
-        index out of range, and an unknown label.
-
-        Parameters
-        ----------
-        index
-            An index or a channel label, which drops the axis; or a list of them, which keeps it.
-            An expression of integers gives each row its own index, and drops the axis.
-        axis
-            Its name or number. Labels mean the channel axis.
-
-        Examples
-        --------
-        >>> images.tensor.take("G").dtype
-        tensor[u8, 4x6, HW]
-        """
-        if isinstance(index, pl.Expr):
-            return self._beside(Take.of(index=COLUMN, axis=axis), [index])
-        return self._extended(Take.of(index=index, axis=axis))
-
-
-def _index(value: object, what: str) -> Index:
-    return axis_order(value, what) if parsing.is_list(value) else parsing.axis(value, what)
+from arrowshape.types.axes import axis_name, with_positions
+from arrowshape.verbs.arguments import Axis, Listed, axis_order
+from arrowshape.verbs.declaring import verb
+from arrowshape.verbs.layout.moves import Pick, reorder_channels
+from arrowshape.verbs.layout.shapes import regrouped
+from arrowshape.verbs.operands import GivenColumn, check_plain_integers
 
 
 @dataclass(frozen=True)
-class Take(Step):
-    verb = "take"
-    takes_variable_sizes = True
-    index: Index | SecondColumn = argument(or_column(_index))
-    axis: int | str = argument(parsing.axis, 0, keyword=True)
+class Stride:
+    """A slice, which Python 3.11 cannot hash."""
+
+    start: int | None = None
+    stop: int | None = None
+    step: int | None = None
+
+    def saved(self) -> object:
+        return vars(self)
+
+    def __repr__(self) -> str:
+        return repr(self.slice)
 
     @property
-    def second_columns(self) -> int:
-        return int(isinstance(self.index, SecondColumn))
+    def slice(self) -> builtins.slice:
+        return slice(self.start, self.stop, self.step)
 
-    def lower_beside(self, column: ColumnType, others: Sequence[ColumnType]) -> Work:
-        check_plain_integers(others, "index")
-        axis = self.spec_of(column).axis_index(self.axis)
-        return without_axes(column, [axis], column.value_type), [PickByRow(axis)]
 
-    def lower(self, column: ColumnType) -> Work:
-        spec, keeps_axis = self.spec_of(column), isinstance(self.index, tuple)
-        wanted = self.index if isinstance(self.index, tuple) else (cast(Axis, self.index),)
-        axis = spec.axis_index(self.axis)
-        if any(isinstance(each, str) for each in wanted):
-            # A label says which axis it means.
-            by_label = ReorderChannels(wanted, None, self.axis or None)
-            result, actions = by_label.lower_spec(spec)
-            axis = spec.axis_index("C")
-        else:
-            size = spec.shape[axis]
-            indices = tuple(map(int, wanted))
-            for index in indices:
-                if size is not None and not -size <= index < size:
-                    raise TensorError(
-                        f"Axis {axis_name(spec, axis)} has {size} values, so there is no index "
-                        f"{index}. Use 0 to {size - 1}."
-                    )
-            indices = tuple(index % size for index in indices) if size else indices
-            result = with_axis_resized(
-                spec, axis, len(wanted), lambda labels: [labels[at] for at in indices]
+def _index(value: object, what: str) -> object:
+    if isinstance(value, pl.Expr):
+        return GivenColumn(value)
+    if isinstance(value, Mapping) and value.keys() <= {"start", "stop", "step"}:
+        value = slice(value.get("start"), value.get("stop"), value.get("step"))
+    if not isinstance(value, slice):
+        return axis_order(value, what) if parsing.is_list(value) else parsing.axis(value, what)
+    parts = value.start, value.stop, value.step
+    stride = Stride(
+        *(None if each is None else parsing.integer(each, "each part of a slice") for each in parts)
+    )
+    if stride.step == 0:
+        raise TensorError("A slice's step cannot be 0.")
+    return stride
+
+
+@verb
+def take(
+    flow: Flow,
+    /,
+    index: Annotated[int | str | slice | Sequence[int] | Sequence[str] | Listed | pl.Expr, _index],
+    *,
+    axis: Axis = 0,
+) -> Flow:
+    """Copy what is picked along one axis. If no axis is left, the result is a plain column.
+
+    Parameters
+    ----------
+    index
+        An index or a channel label, which drops the axis; or a list of them or a slice, which
+        keeps it. An expression of integers gives each row its own index, and drops the axis.
+    axis
+        Its name or number. Labels mean the channel axis.
+
+    Examples
+    --------
+    >>> images.tensor.take("G").dtype
+    tensor[u8, 4x6, HW]
+    >>> images.tensor.take(slice(None, None, 2), axis="W").dtype
+    tensor[u8, 4x3x3, HWC, RGB]
+    """
+    spec, at = flow.spec, flow.spec.axis_index(axis)
+    size, given = spec.shape[at], cast(Any, index)
+    if columns := check_plain_integers([given], "index"):
+        return flow.then(
+            without_axes(flow.column, [at], spec.value_type), PickByRow(at, columns[0].index)
+        )
+    if isinstance(given, Stride):
+        if size is None:
+            return flow.then(spec, Striding(at, given))
+        if not (kept := range(size)[given.slice]):
+            raise TensorError(
+                f"That keeps none of the {size} values of axis {axis_name(spec, at)}."
             )
-            actions = [Pick(axis, indices)]
-        if keeps_axis:
-            return stored_like(column, result), actions
-        output = without_axes(column, [axis], spec.value_type)
-        variable_axes = tuple(at for at, size in enumerate(result.shape) if size is None)
-        return output, [*actions, Regroup(output.shape, variable_axes)]
+        return flow.then(with_positions(spec, at, kept), Striding(at, given))
+    wanted = given if isinstance(given, tuple) else (given,)
+    if any(isinstance(each, str) for each in wanted):
+        picked, at = reorder_channels(flow, wanted, axis=axis or None), spec.axis_index("C")
+    else:
+        for each in wanted:
+            if size is not None and not -size <= each < size:
+                raise TensorError(
+                    f"Axis {axis_name(spec, at)} has {size} values, so there is no index {each}. "
+                    f"Use 0 to {size - 1}."
+                )
+        indices = tuple(each % size for each in wanted) if size else wanted
+        picked = flow.then(with_positions(spec, at, indices), Pick(at, indices))
+    if isinstance(given, tuple):
+        return picked
+    return regrouped(picked, without_axes(flow.column, [at], spec.value_type))
+
+
+@dataclass(frozen=True)
+class Striding(Move):
+    axis: int
+    stride: Stride
+
+    def on_view(self, view: View) -> View | None:
+        kept = range(view.shape[self.axis])[self.stride.slice]
+        return (
+            view.sliced(self.axis, kept.start, kept.stop)
+            if kept.step == 1
+            else view.picked(self.axis, kept)
+        )
+
+    def drops(self, shape: tuple[int, ...]) -> bool:
+        return len(range(shape[self.axis])[self.stride.slice]) < shape[self.axis]
+
+    def apply(self, values: Array) -> Array:
+        return values[(slice(None),) * (self.axis + 1) + (self.stride.slice,)]
 
 
 @dataclass(frozen=True)
 class PickByRow(Action):
-    sides = 1
     axis: int
+    column: int
+
+    @property
+    def sides(self) -> tuple[int, ...]:
+        return (self.column,)
 
     def run(self, rows: Stack, *others: Stack) -> Stack:
         indices, size = others[0].values[:, 0], rows.values.shape[self.axis + 1]

@@ -1,93 +1,272 @@
-"""`mean_rows` and `sum_rows`, over the tensors in each list, where a list is a group."""
+"""Aggregates of rows, value by value, over a column or each of its groups.
+
+Polars gathers a group by copying its rows. So it is given each row as a binary view, of which it
+copies only the 16 bytes that say where the values are, and a kernel then reads them in place.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from arrowshape.columns import flat, groups
-from arrowshape.columns.batch import Parts, ragged
-from arrowshape.columns.groups import Stack
-from arrowshape.columns.ragged import Ragged
-from arrowshape.columns.recognize import spec_of
+from arrowshape.columns.batch import Batch, Parts, fixed
+from arrowshape.columns.chunks import chunks_of, with_dtype
+from arrowshape.columns.groups import Indices
+from arrowshape.columns.recognize import column_type
+from arrowshape.columns.results import numbers_of
 from arrowshape.columns.rows import Rows
 from arrowshape.columns.storage.base import ColumnType
-from arrowshape.columns.storage.variable import TensorLists, stored_like
+from arrowshape.columns.storage.binary import Bytes, view_addresses
+from arrowshape.columns.storage.plain import Scalars
+from arrowshape.columns.storage.variable import stored_like
 from arrowshape.engine.actions import refuse_wrapped
-from arrowshape.engine.expression import extended
+from arrowshape.engine.expression import chain_of, extended, is_aggregate
+from arrowshape.engine.flow import Flow
 from arrowshape.engine.ops import Op, Out
-from arrowshape.engine.steps import NEEDS_FIXED_SIZES, Step, Work, dtype_of
-from arrowshape.errors import TensorError, prefixed, renumbered
-from arrowshape.support import batching
+from arrowshape.engine.queries import under_way
+from arrowshape.errors import TensorError, prefixed
+from arrowshape.kernels.folds import Fold, Scattered, folded
+from arrowshape.kernels.vectors import DOUBLE
+from arrowshape.support import batching, cpus, threads
 from arrowshape.support.arrays import Array, DType
-from arrowshape.verbs.layout.shapes import Retype
+from arrowshape.types.value_types import ARROW_TYPES, arrow_to_polars
+from arrowshape.verbs.declaring import verb_with
+from arrowshape.verbs.math.arithmetic import mul
 from arrowshape.verbs.math.reductions import floating, summing
 
+Aggregate: TypeAlias = Literal["mean", "sum", "std", "min", "max"]
 
-def aggregated(step: Step, column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    with prefixed(step.verb):
-        if spec_of(dtype).size is None:
-            raise TensorError(NEEDS_FIXED_SIZES)
-    # Each group becomes one list, so that one callback sees all the groups.
-    return extended(extended(column, [Retype()]).implode(), [step])
+_RUN_BYTES = 1 << 22
+_LEAST_RUN = 256
+"""A long group is folded in runs of rows. Their length depends on the type alone, as results do."""
+_BLOCK_BYTES = 1 << 20
+
+
+def aggregated(
+    column: pl.Expr, aggregate: Aggregate, weights: pl.Expr | None = None, ddof: int = 0
+) -> pl.Expr:
+    inputs, steps = chain_of(column)
+    if aggregate == "sum" and steps and steps[-1].verb is mul and steps[-1].second_columns:
+        unweighted = extended(inputs[0], steps[:-1], inputs[1:-1]) if steps[:-1] else inputs[0]
+        return pl.pipe_with_dtype([column, unweighted, inputs[-1]], _sum_of_products)
+    given = [column] if weights is None else [column, weights]
+    return pl.pipe_with_dtype(given, partial(_resolved, aggregate, ddof))
+
+
+def _sum_of_products(inputs: Sequence[tuple[pl.Expr, pl.DataType]]) -> pl.Expr:
+    """Where each row is multiplied by one number, the products need never be made."""
+    products, rows, (factors, factor_type) = inputs
+    source = column_type(rows[1])
+    is_weighing = (
+        factor_type.is_numeric()
+        and source.stored
+        and not is_aggregate(rows[0])
+        and not rows[0].meta.is_literal(allow_aliasing=True)
+    )
+    if not is_weighing or (dtype := numbers_of(column_type(products[1]))).kind != "f":
+        return _resolved("sum", 0, [products])
+    return _resolved("sum", 0, [rows, (factors, factor_type)], summing(dtype))
+
+
+def _resolved(
+    aggregate: Aggregate,
+    ddof: int,
+    inputs: Sequence[tuple[pl.Expr, pl.DataType]],
+    dtype: DType | None = None,
+) -> pl.Expr:
+    (column, given), *weights = inputs
+    with prefixed(f"{aggregate}_rows"):
+        flow = Flow.of(column_type(given))
+        spec, own = flow.fixed_spec, flow.dtype
+        if weights and not (weights[0][1].is_numeric() or weights[0][1] == pl.Boolean):
+            raise TensorError(f"weights must be a plain column of numbers, not {weights[0][1]}.")
+    dtype = dtype or {"sum": summing(own), "min": own, "max": own}.get(aggregate, floating(own))
+    # Polars cannot hold a scalar of an extension type over binary.
+    like = None if isinstance(flow.column.storage, Bytes) else flow.column
+    output = stored_like(like, replace(spec, value_type=dtype))
+    rows = extended(column, [_row_views.step()])
+    if weights:
+        rows = pl.struct(rows.alias("row"), weights[0][0].cast(pl.Float64).alias("weight"))
+    folding = _Folding(aggregate, own, flow.column.count, dtype, ddof)
+    storage = pl.Array(arrow_to_polars(output.value_type), output.count)
+    result = rows.implode().map_batches(folding, storage, is_elementwise=True)
+    name = column.meta.output_name(raise_if_undetermined=False)
+    return with_dtype(result if name is None else result.alias(name), output.polars)
+
+
+@verb_with(unsaved="Aggregates work across rows, and cannot be saved.")
+def _row_views(flow: Flow, /) -> Flow:
+    return flow.then(_VIEWS, _Viewing())
 
 
 @dataclass(frozen=True)
-class MeanRows(Step):
-    """Takes each group's rows as one list."""
+class _Views(Scalars):
+    def write(self, batch: Batch, column: ColumnType) -> pa.Array:
+        return fixed(batch).values
 
-    verb = "mean_rows"
-    is_saved = False
-    takes_variable_sizes = True
-
-    def admit(self, column: ColumnType) -> ColumnType:
-        assert isinstance(column.storage, TensorLists)
-        return replace(column, storage=TensorLists(column.storage.item, skips_nulls=True))
-
-    def lower(self, column: ColumnType) -> Work:
-        assert isinstance(column.storage, TensorLists)
-        item, averages = column.storage.item, self.verb == MeanRows.verb
-        dtype = (floating if averages else summing)(dtype_of(item.spec))
-        output = stored_like(item, replace(item.spec, value_type=dtype))
-        return output, GroupTotals(item.spec.size, dtype, averages)
+    def polars(self, column: ColumnType) -> pl.DataType:
+        return pl.Binary()
 
 
-class SumRows(MeanRows):
-    verb = "sum_rows"
+_VIEWS = ColumnType(_Views(), pa.binary_view())
 
 
-class GroupTotals(Op):
-    block_bytes = batching.HEAVY_BYTES
+class _Viewing(Op):
+    """A row with null elements is followed by a byte for each, which says whether it is there."""
 
-    def __init__(self, size: int, dtype: DType, averages: bool) -> None:
-        self._size, self._dtype, self._averages = size, dtype, averages
+    null_rows = "kept"
+    block_bytes = 1 << 30  # It copies nothing, and a view's offset has 31 bits.
 
     def run(self, parts: Parts, out: Out = None) -> Rows:
-        batch = ragged(parts[0])
-        counts = batch.shapes[:, 0]
-        flat_groups = Ragged(
-            batch.values, np.column_stack([counts, np.full_like(counts, self._size)])
-        )
-        totals = np.zeros((len(batch), self._size), self._dtype)
-        whole = np.ones(totals.shape, bool) if batch.has_null_values else None
-        with np.errstate(all="ignore"):
-            for rows, ((values, valid),) in groups.by_shape([flat_groups], [(None, self._size)]):
-                marks = None if valid is None else np.asarray(valid.all(1))
-                with renumbered(rows.__getitem__):
-                    totals[rows] = self._totals(values, marks)
-                if whole is not None and marks is not None:
-                    whole[rows] = marks
-        result = groups.unstacked(Stack(totals, whole), self._size)
-        return Rows(result.values, self._size, None if counts.all() else flat.pack(counts > 0))
+        rows = fixed(parts[0])
+        data = rows.numbers().view(np.uint8).reshape(len(rows), -1)
+        if rows.has_null_elements():
+            data = np.hstack([data, flat.valid(rows.values).view(np.uint8).reshape(len(rows), -1)])
+        buffers = [rows.validity, pa.py_buffer(data)]
+        whole = pa.Array.from_buffers(pa.binary(data.shape[1]), len(rows), buffers)
+        return Rows(whole.cast(pa.binary_view()), 1, rows.validity)
 
-    def _totals(self, values: Array, valid: Array | None) -> Array:
-        if self._dtype.kind == "f":  # In float32, a long sum would stop growing.
-            sums: Array = values.sum(1, np.float64)
-            sums /= max(1, values.shape[1]) if self._averages else 1
-            return sums
-        exact: Array = values.sum(1, self._dtype)
-        if values.itemsize == 8:
-            refuse_wrapped(exact, values.sum(1, np.float64), valid, "sum_rows")
-        return exact
+
+@dataclass(frozen=True)
+class _Folding:
+    """The callback, which sees each group as a list."""
+
+    aggregate: Aggregate
+    own: DType
+    size: int
+    dtype: DType
+    ddof: int
+
+    def __call__(self, groups: pl.Series) -> pl.Series:
+        with under_way(), prefixed(f"{self.aggregate}_rows"):
+            chunks = [self._of_lists(each) for each in chunks_of(groups) if len(each)]
+        arrays = pa.chunked_array(chunks, pa.list_(ARROW_TYPES[self.dtype], self.size))
+        return pl.Series(groups.name, arrays)
+
+    def _of_lists(self, lists: pa.Array) -> pa.Array:
+        views, ends, weights = lists.flatten(), flat.offsets_of(flat.lengths(lists)), None
+        if pa.types.is_struct(views.type):
+            views, weights = views.flatten()
+        is_counted = flat.valid(views)
+        if weights is not None:
+            is_counted &= flat.valid(weights)
+            weights = flat.numbers(weights)
+            if self.aggregate == "mean":
+                _check_weights(weights, is_counted)
+                is_counted &= weights > 0
+        addresses, lengths = view_addresses(views)
+        if not is_counted.all():
+            addresses, lengths, ends = (
+                addresses[is_counted],
+                lengths[is_counted],
+                flat.offsets_of(is_counted)[ends],
+            )
+            weights = None if weights is None else weights[is_counted]
+        rows, marks, width = (
+            Scattered(addresses, self.own, self.size, views),
+            None,
+            self.size * self.own.itemsize,
+        )
+        if (lengths > width).any():
+            ones = np.ones(self.size, bool)
+            places = np.where(lengths > width, addresses + width, ones.ctypes.data)
+            marks = Scattered(places, ones.dtype, self.size, (views, ones))
+        return self._of_groups(_Groups(rows, marks, weights, ends)).to_lists()
+
+    def _of_groups(self, every: _Groups) -> Rows:
+        count = len(every.ends) - 1
+        values, valid = flat.allocate(count * self.size, self.dtype), np.zeros(count, bool)
+        marks: list[tuple[Indices, Array]] = []
+        step = batching.rows_within(_BLOCK_BYTES, 8 * self.size)
+
+        @np.errstate(all="ignore")
+        def work(first: int, last: int) -> bool:
+            for start in range(first * step, min(count, last * step), step):
+                some = every._replace(ends=every.ends[start : start + step + 1])
+                result, has_value = self._results(some)
+                values.reshape(count, -1)[start : start + step] = result
+                valid[start : start + step] = (np.diff(some.ends) > 0) & (
+                    some.marks is not None or has_value[:, 0]
+                )
+                if some.marks is not None and not has_value.all():
+                    marks.append((np.arange(start, start + len(result)), has_value))
+            return False
+
+        blocks = -(-count // step)
+        threads.split(work, blocks, every.threads, blocks)
+        return groups.with_null_elements(values, self.size, marks, valid)
+
+    def _results(self, some: _Groups) -> tuple[Array, Array]:
+        """Also mark the results that there were values for."""
+        totals = some.totals()
+        work = DOUBLE if self.dtype.kind == "f" else summing(self.dtype)
+        if self.aggregate in ("min", "max"):
+            return some.folded(self.aggregate, work), totals > 0
+        sums = some.folded("sum", work)
+        if self.aggregate == "sum":
+            if work.kind != "f" and self.own.itemsize == 8:
+                refuse_wrapped(sums, some.folded("sum", DOUBLE), None, "sum_rows")
+            return sums, np.ones(totals.shape, bool)
+        means = np.divide(sums, totals, out=sums)
+        if self.aggregate == "mean":
+            return means, totals > 0
+        return np.sqrt(
+            some.folded("squares", work, means) / (totals - self.ddof)
+        ), totals > self.ddof
+
+
+class _Groups(NamedTuple):
+    rows: Scattered
+    marks: Scattered | None
+    weights: Array | None
+    ends: Array
+
+    @property
+    def threads(self) -> int:
+        nbytes = (self.ends[-1] - self.ends[0]) * self.rows.size * self.rows.dtype.itemsize
+        return cpus.thread_limit() if nbytes > 2 * batching.SHARED_BYTES else 1
+
+    def totals(self) -> Array:
+        """Count, or weigh, the values that are there: for each place, if some are null."""
+        if self.marks is not None:
+            return self._replace(rows=self.marks, marks=None).folded("sum", DOUBLE)
+        if self.weights is None:
+            return np.diff(self.ends)[:, None]
+        counts, weights = np.diff(self.ends), self.weights[self.ends[0] : self.ends[-1]]
+        return np.bincount(np.arange(len(counts)).repeat(counts), weights, len(counts))[:, None]
+
+    def folded(self, fold: Fold, work: DType, centres: Array | None = None) -> Array:
+        whole = partial(folded, fold, self.rows, work=work, weights=self.weights, marks=self.marks)
+        run = max(_LEAST_RUN, _RUN_BYTES // (self.rows.size * self.rows.dtype.itemsize))
+        counts = np.maximum(1, -(-np.diff(self.ends) // run))
+        if counts.max() == 1:
+            return whole(self.ends, centres=centres)
+        firsts, owners = flat.offsets_of(counts), np.arange(len(counts)).repeat(counts)
+        ends = np.append(
+            self.ends[owners] + (np.arange(len(owners)) - firsts[owners]) * run, self.ends[-1]
+        )
+        partials = np.empty((len(owners), self.rows.size), work)
+
+        def work_on(first: int, last: int) -> bool:
+            own = None if centres is None else centres[owners[first:last]]
+            partials[first:last] = whole(ends[first : last + 1], centres=own)
+            return False
+
+        threads.split(work_on, len(owners), self.threads, 4 * self.threads)
+        joining = {"min": np.minimum, "max": np.maximum}.get(fold, np.add)
+        return joining.reduceat(partials, firsts[:-1])
+
+
+def _check_weights(weights: Array, is_counted: Array) -> None:
+    if (row := flat.first(is_counted & ~((weights >= 0) & (weights < np.inf)))) is not None:
+        raise TensorError(
+            f"A weight must be finite and not negative, but one is {weights[row]}. Clip the "
+            "weights, or make such ones null."
+        )

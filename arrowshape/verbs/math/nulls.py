@@ -2,145 +2,188 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Annotated, cast
 
 import numpy as np
 
-from arrowshape.columns import flat
-from arrowshape.columns.batch import Parts, Tensors
+from arrowshape.columns.batch import Parts, Tensors, repeated, replaced
 from arrowshape.columns.groups import Stack
-from arrowshape.columns.ragged import Ragged
-from arrowshape.columns.rows import Rows, exact_scalar
+from arrowshape.columns.results import with_values
+from arrowshape.columns.rows import Rows
 from arrowshape.columns.storage.base import ColumnType
-from arrowshape.engine.actions import Action
+from arrowshape.columns.storage.variable import stored_like
+from arrowshape.engine.actions import Action, first_marked
+from arrowshape.engine.compute import Compute
+from arrowshape.engine.flow import Flow
 from arrowshape.engine.ops import Op, Out
-from arrowshape.engine.steps import Lowered, Step, Work, argument, dtype_of, numbers_of, with_values
-from arrowshape.errors import TensorError
-from arrowshape.support.arrays import Array
-from arrowshape.types.shapes import fits, shape_text
+from arrowshape.engine.steps import SecondColumn
+from arrowshape.errors import RowError, TensorError, renumbered
+from arrowshape.support.arrays import Array, DType
+from arrowshape.types.shapes import Shape, shape_text
 from arrowshape.types.spec import TensorSpec
-from arrowshape.verbs.base import Extensible, Result
-from arrowshape.verbs.math.values import filler
-from arrowshape.verbs.operands import Operand
+from arrowshape.verbs.declaring import verb
+from arrowshape.verbs.operands import Given, Operand, WholeRows, operand, spec_of_operand
 
 
-class NullVerbs(Extensible[Result]):
-    __slots__ = ()
-
-    def fill_null(self, value: float) -> Result:
-        """Fill null elements. Null rows stay null.
-
-        It returns the same type. It refuses a value that the type cannot hold.
-
-        Parameters
-        ----------
-        value
-            A value of the column's type.
-
-        Examples
-        --------
-        >>> pl.Series([[1, None], None]).tensor.retype(2).tensor.fill_null(0).to_list()
-        [[1, 0], None]
-        """
-        return self._extended(FillNull.of(value=value))
-
-    def fill_null_rows(self, value: float | Sequence[Any] | Array) -> Result:
-        """Put a tensor in the place of each null row. Null elements stay null.
-
-        It returns the same type. It refuses a value that the type cannot hold, or an array of
-        another shape.
-
-        Parameters
-        ----------
-        value
-            A number of the column's type, or an array of a row's shape. A column with variable
-            sizes needs an array.
-
-        Examples
-        --------
-        >>> pl.Series([[1, 2], None]).tensor.retype(2).tensor.fill_null_rows(0).to_list()
-        [[1, 2], [0, 0]]
-        """
-        return self._extended(FillNullRows.of(value=value))
+def _filler(value: object, what: str) -> object:
+    return operand(value.item() if isinstance(value, np.generic) else value, what)
 
 
-@dataclass(frozen=True)
-class FillNull(Step):
-    verb = "fill_null"
-    takes_variable_sizes = True
-    value: float = argument(filler)
+@verb
+def fill_null(flow: Flow, /, value: Annotated[Given, _filler]) -> Flow:
+    """Fill null elements. Null rows stay null.
 
-    def lower_spec(self, spec: TensorSpec) -> Lowered:
-        dtype_of(spec)
-        return spec, [FillNulls(exact_scalar(self.value, spec.value_type, "value"))]
+    Parameters
+    ----------
+    value
+        Given as the other side of `add` is. It must fit the column's type.
+
+    Examples
+    --------
+    >>> pl.Series([[1, None], None]).tensor.retype(2).tensor.fill_null(0).to_list()
+    [[1, 0], None]
+    """
+    output = stored_like(flow.column, flow.spec)
+    filling = FillNulls(flow.dtype, _in_own_type(flow, value))
+    if not isinstance(value, SecondColumn):
+        return flow.then(output, filling)
+    return flow.then(output, ElementFiller([flow.column, value.column], [filling], [output]))
+
+
+@verb
+def fill_null_rows(flow: Flow, /, value: WholeRows) -> Flow:
+    """Put a tensor in the place of each null row. Null elements stay null.
+
+    Parameters
+    ----------
+    value
+        A number, an array of a row's shape, a dict by channel label, or a second column. It must
+        fit the column's type. A column with variable sizes needs a whole tensor.
+
+    Examples
+    --------
+    >>> pl.Series([[1, 2], None]).tensor.retype(2).tensor.fill_null_rows(0).to_list()
+    [[1, 2], [0, 0]]
+    """
+    column, other = flow.column, spec_of_operand(value)
+    is_whole = other is not None and len(other.shape) == len(column.shape)
+    is_named = other is not None and other.dims is not None
+    if not is_whole and (column.is_variable or (other and not is_named)):
+        wanted = "an array" if column.is_variable else "a number, or an array"
+        raise TensorError(f"value must be {wanted} of the shape {shape_text(column.shape)}.")
+    output, placing = (
+        with_values(column, flow.dtype),
+        Placing(column.shape, flow.dtype, _in_own_type(flow, value)),
+    )
+    source = value.column if isinstance(value, SecondColumn) else None
+    return flow.then(output, RowFiller(output, placing, source))
+
+
+def _in_own_type(flow: Flow, value: object) -> Operand:
+    filler = Operand.beside(flow.column, value)
+    if filler.constants is None:
+        return filler
+    constants, misfits = converted_exactly(filler.constants, flow.dtype)
+    if misfits.any():
+        raise TensorError(
+            f"value={value!r} does not fit {flow.dtype}. Choose one that does, or cast first."
+        )
+    return replace(filler, constants=constants)
+
+
+@np.errstate(all="ignore")
+def converted_exactly(values: Array, dtype: DType) -> tuple[Array, Array]:
+    """Also mark the values that changed by more than a float's rounding."""
+    result = values.astype(dtype, copy=False)
+    return result, np.isinf(result) != np.isinf(values) if dtype.kind == "f" else result != values
+
+
+def _checked(filler: Stack, dtype: DType, is_used: Array | None) -> Array:
+    values, misfits = converted_exactly(filler.values, dtype)
+    for marks in (is_used, filler.valid):
+        misfits = misfits if marks is None else misfits & marks
+    if place := first_marked(misfits):
+        value = np.broadcast_to(filler.values, misfits.shape)[place]
+        raise RowError(
+            f"is to be filled with {value}, which is no {dtype}. Round it, or cast first.", place[0]
+        )
+    return values
 
 
 @dataclass(frozen=True)
 class FillNulls(Action):
-    value: np.generic
+    own_type: DType
+    filler: Operand
 
-    def run(self, rows: Stack) -> Stack:
-        values, valid = rows
-        return rows if valid is None else Stack(np.where(valid, values, self.value))
+    @property
+    def sides(self) -> tuple[int, ...]:
+        return self.filler.sides
+
+    def run(self, rows: Stack, *others: Stack) -> Stack:
+        if rows.valid is None:
+            return rows
+        filler = self.filler.along(rows.values, others)
+        values = np.where(rows.valid, rows.values, _checked(filler, self.own_type, ~rows.valid))
+        return Stack(values, None if filler.valid is None else rows.valid | filler.valid)
+
+
+class ElementFiller(Compute):
+    """Where the second column's row is null, the column's own stays as it is."""
+
+    null_rows = "filled"
+
+    def run(self, parts: Parts, out: Out = None) -> Tensors:
+        batch, filler = parts
+        is_filled = batch.valid() & filler.valid()
+        if not (batch.has_null_values and is_filled.any()):
+            return batch
+        filler = filler if len(filler) == 1 else filler.kept(is_filled)
+        with renumbered(np.flatnonzero(is_filled).__getitem__):
+            return replaced(batch, is_filled, super().run([batch.kept(is_filled), filler]))
+
+    def widths(self, parts: Parts, *, with_results: bool = False) -> Array | None:
+        return Op.widths(self, parts[:1])
 
 
 @dataclass(frozen=True)
-class FillNullRows(Step):
-    verb = "fill_null_rows"
-    value: Operand = argument(Operand.of)
+class Placing(Action):
+    """Make rows of the filler into rows of the column."""
 
-    @property
-    def argument_bytes(self) -> int:
-        return len(self.value.data)
+    shape: Shape
+    own_type: DType
+    filler: Operand
 
-    def lower(self, column: ColumnType) -> Work:
-        dtype, given = numbers_of(column), self.value.values
-        if self.value.labels or not (
-            fits(given.shape, column.shape) if given.ndim else not column.is_variable
-        ):
-            wanted = "an array" if column.is_variable else "a number, or an array"
-            raise TensorError(f"value must be {wanted} of the shape {shape_text(column.shape)}.")
-        with np.errstate(all="ignore"):
-            row = given.astype(dtype)
-        if (np.isinf(row) != np.isinf(given) if dtype.kind == "f" else row != given).any():
-            raise TensorError(f"value does not fit {dtype}. Choose one that does, or cast first.")
-        return with_values(column, dtype), RowFiller(row)
+    def run(self, rows: Stack) -> Stack:
+        found = self.filler.alignment.arranged(rows.values).shape
+        shape = (
+            len(rows.values),
+            *(size or found[axis + 1] for axis, size in enumerate(self.shape)),
+        )
+        filler = self.filler.along(np.broadcast_to(False, shape), [rows])
+        return Stack(np.broadcast_to(_checked(filler, self.own_type, None), shape), filler.valid)
 
 
 class RowFiller(Op):
-    takes_null_rows = True
+    null_rows = "filled"
 
-    def __init__(self, row: Array) -> None:
-        self._row = row
+    def __init__(self, column: ColumnType, placing: Placing, source: ColumnType | None) -> None:
+        """`source` is the second column's type, if there is one."""
+        self.sides, self.constants = placing.filler.sides, placing.filler.constants
+        if self.constants is not None:
+            source = stored_like(None, TensorSpec(self.constants.dtype, self.constants.shape[1:]))
+        self._placing = Compute([source or column], [placing], [column])
 
     def __str__(self) -> str:
         return "fill null rows"
 
     def run(self, parts: Parts, out: Out = None) -> Tensors:
-        (batch,), valid = parts, parts[0].valid()
-        if isinstance(batch, Ragged):
-            shapes = np.where(valid[:, None], batch.shapes, self._row.shape)
-            is_kept, filler = (
-                valid.repeat(shapes.prod(1)),
-                np.tile(self._row.ravel(), (~valid).sum()),
-            )
-            values, marks = np.empty(len(is_kept), self._row.dtype), np.ones(len(is_kept), bool)
-            values[is_kept], values[~is_kept], marks[is_kept] = (
-                batch.numbers(),
-                filler,
-                flat.valid(batch.values),
-            )
-            return Ragged(
-                flat.from_numbers(values, None if marks.all() else flat.pack(marks)), shapes
-            )
-        if not batch.has_null_rows:
+        batch, constants = parts[0], self.constants
+        filler = parts[1] if constants is None else Rows(constants.ravel(), constants.size)
+        batch = cast(Tensors, repeated(batch, max(len(batch), len(filler))))
+        is_filled = ~batch.valid() & filler.valid()
+        if not is_filled.any():
             return batch
-        values = np.where(
-            valid[:, None], batch.numbers().reshape(-1, batch.size), self._row.ravel()
-        ).ravel()
-        if not batch.has_null_elements():
-            return Rows(values, batch.size)
-        marks = flat.valid(batch.values) | ~valid.repeat(batch.size)
-        return Rows(flat.from_numbers(values, flat.pack(marks)), batch.size)
+        with renumbered(np.flatnonzero(is_filled).__getitem__):
+            rows = self._placing.run([filler if len(filler) == 1 else filler.kept(is_filled)])
+        return replaced(batch, is_filled, cast(Tensors, repeated(rows, int(is_filled.sum()))))

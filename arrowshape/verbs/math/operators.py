@@ -1,20 +1,23 @@
-"""One table of operators, and the two actions that serve every elementwise verb."""
+"""One table of operators, and the type rules and actions that serve every elementwise verb."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import cast, get_args
 
 import numpy as np
 
 from arrowshape.columns.groups import Stack
+from arrowshape.columns.results import with_values
 from arrowshape.columns.storage.base import ColumnType
-from arrowshape.engine.actions import Action, Term, first_marked, refuse_wrapped
+from arrowshape.engine.actions import Action, Convert, Term, first_marked, refuse_wrapped
+from arrowshape.engine.flow import Flow
 from arrowshape.errors import RowError, TensorError
-from arrowshape.kernels.copy.nest import Operator
+from arrowshape.kernels.copy.nest import Operation, Operator
 from arrowshape.support.arrays import Array, DType
-from arrowshape.verbs.alignment import Alignment
+from arrowshape.types.shapes import Shape, long_axes
+from arrowshape.verbs.operands import Operand, as_constant, both_valid, dtype_of
 
 UFUNCS: dict[str, np.ufunc] = {
     "add": np.add,
@@ -38,6 +41,86 @@ UFUNCS: dict[str, np.ufunc] = {
 """By verb. `sigmoid` takes only its result's type from its ufunc."""
 _MAY_WRAP = (np.add, np.subtract, np.multiply, np.power)
 _LOGARITHMS = {math.e: np.log, 2: np.log2, 10: np.log10}
+
+
+_MOST_FUSED_CONSTANTS = 1 << 12
+_WEAK_TYPES: dict[str, type] = {"i": int, "u": int, "f": float}
+
+
+def on_each_value(flow: Flow, verb: str, base: float = math.e) -> Flow:
+    dtype = resolved_types(verb, flow.dtype)[-1]
+    if dtype == np.float16 != flow.dtype:  # NumPy's type for bytes ends at exp(11).
+        dtype, flow = np.dtype(np.float32), flow.revised("bytes give float32")
+    return flow.then(with_values(flow.column, dtype), OnEachValue(verb, dtype, base))
+
+
+def on_each_pair(
+    flow: Flow,
+    verb: str,
+    other: object,
+    *,
+    is_reflected: bool = False,
+    lists_channels: bool = False,
+) -> Flow:
+    """If it `is_reflected`, the column is the right-hand side."""
+    operand, given = (
+        Operand.beside(flow.column, other, lists_channels=lists_channels),
+        dtype_of(other),
+    )
+    is_weak = operand.constants is not None and as_constant(other).is_weak
+    _, taken, dtype = resolved_types(
+        verb, flow.dtype, _WEAK_TYPES.get(given.kind, given) if is_weak else given
+    )
+    is_reflected = is_reflected and verb not in ("add", "mul")
+    action: Action | None = None
+    if operand.constants is not None:
+        constants = _in_type(verb, operand.constants, taken, dtype)
+        operand = replace(operand, constants=constants)
+        if not is_reflected:
+            action = _fused(
+                verb, operand.alignment.arranged(constants)[0], dtype, flow.column.shape
+            )
+    action = action or OnEachPair(verb, dtype, operand=operand, is_reflected=is_reflected)
+    return flow.then(with_values(flow.column, dtype), action)
+
+
+def _in_type(verb: str, values: Array, taken: DType, result: DType) -> Array:
+    """Integers that are out of range stay as they are, since the result may yet fit."""
+    if taken.kind in "iu" and values.dtype.kind in "iu":
+        limits, low, high = np.iinfo(taken), int(values.min()), int(values.max())
+        if verb.startswith("at_"):
+            if high > limits.max if verb == "at_least" else low < limits.min:
+                raise TensorError(f"The bound does not fit {taken}. Cast to a wider type first.")
+            values = (
+                values.clip(max(low, limits.min), None)
+                if verb == "at_least"
+                else values.clip(None, min(high, limits.max))
+            )
+        elif low < limits.min or high > limits.max:
+            return values
+    with np.errstate(over="ignore"):
+        converted = values.astype(taken)
+    is_lost = (np.isinf(converted) & np.isfinite(values)).any()
+    if is_lost and result.kind == "f" and not verb.startswith("at_"):
+        raise TensorError(f"The constant is too large for {taken}. Cast to a wider type first.")
+    return converted
+
+
+def _fused(verb: str, constants: Array, dtype: DType, shape: Shape) -> Convert | None:
+    """Give the same work as part of the copy, where the kernel would give NumPy's very bits."""
+    operator, varying = operator_of(verb), long_axes(constants.shape)
+    if operator is None or dtype.kind != "f" or len(varying) > 1:
+        return None
+    if varying and shape[varying[0]] is None:
+        return None  # Only the rows can show that the sizes agree.
+    # Kernels are looked up by their constants, and -0.0 is equal to 0.0, and NaN to nothing.
+    is_ordinary = np.isfinite(constants) & ((constants != 0) | ~np.signbit(constants))
+    if constants.size > _MOST_FUSED_CONSTANTS or not is_ordinary.all():
+        return None
+    values = tuple(constants.ravel().tolist())
+    if len(set(values)) == 1:
+        return Convert(dtype, (Operation(operator, values[:1]),))
+    return Convert(dtype, (Operation(operator, values),), varying[0])
 
 
 def resolved_types(verb: str, *given: DType | type) -> tuple[DType, ...]:
@@ -89,41 +172,39 @@ class OnEachValue(Action):
 
 @dataclass(frozen=True, eq=False)
 class OnEachPair(OnEachValue):
-    alignment: Alignment = field(kw_only=True)
-    constants: Array | None = field(kw_only=True)
-    """As one row. Without them, the other side is a second column."""
+    operand: Operand = field(kw_only=True)
+    is_reflected: bool = field(kw_only=True, default=False)
 
     @property
-    def sides(self) -> int:
-        return int(self.constants is None)
+    def sides(self) -> tuple[int, ...]:
+        return self.operand.sides
 
     def run_into(self, out: Array, rows: Stack, *others: Stack) -> Stack:
-        (values, valid), ufunc = rows, UFUNCS[self.verb]
-        other, other_valid = others[0] if self.constants is None else Stack(self.constants)
-        other, result = self.alignment.arranged(other), out.reshape(values.shape)
-        self.alignment.check(values, other)
-        if other_valid is not None:
-            marks = np.broadcast_to(self.alignment.arranged(other_valid), values.shape)
-            valid = marks if valid is None else valid & marks
-        if self.dtype.kind not in "iu" or not values.size:
-            return Stack(ufunc(values, other, out=result), valid)
+        other, ufunc = self.operand.along(rows.values, others), UFUNCS[self.verb]
+        valid, result = both_valid(rows.valid, other.valid), out.reshape(rows.values.shape)
+        left, right = (
+            (other.values, rows.values) if self.is_reflected else (rows.values, other.values)
+        )
+        if self.dtype.kind not in "iu" or not result.size:
+            return Stack(ufunc(left, right, out=result), valid)
         if ufunc is np.power:
-            other = self._checked_exponents(other, valid)
+            right = self._checked_exponents(right, valid)
         estimate = None
-        if ufunc in _MAY_WRAP and not self._surely_fits(values, other):
-            estimate = ufunc(values, other, dtype=np.float64 if result.itemsize > 2 else np.float32)
+        if ufunc in _MAY_WRAP and not self._surely_fits(left, right):
+            estimate = ufunc(left, right, dtype=np.float64 if result.itemsize > 2 else np.float32)
         # A constant that is out of range wraps here, and the result is still right if it fits.
-        ufunc(values, other.astype(self.dtype, copy=False), out=result)
+        ufunc(left, right, out=result, dtype=self.dtype, casting="unsafe")
         if estimate is not None:
             refuse_wrapped(result, estimate, valid, self.verb)
         return Stack(result, valid)
 
     def terms(self, first: ColumnType, *others: ColumnType) -> list[Term] | None:
-        if (operator := operator_of(self.verb)) is None:
+        alignment, constants = self.operand.alignment, self.operand.constants
+        if (operator := operator_of(self.verb)) is None or self.is_reflected:
             return None
-        if self.constants is not None:
-            return [Term(operator, self.alignment.arranged(self.constants)[0])]
-        is_alike = self.alignment.is_identity and others[0].shape == first.shape
+        if constants is not None:
+            return [Term(operator, alignment.arranged(constants)[0])]
+        is_alike = alignment.is_identity and others[0].shape == first.shape
         return [Term(operator, None)] if is_alike or set(others[0].shape) == {1} else None
 
     def _surely_fits(self, values: Array, other: Array) -> bool:

@@ -1,31 +1,42 @@
-"""`dot`, with a vector, a matrix or a second column."""
+"""Measure vectors: alone, against a vector or a second column, or times a matrix."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import partial
+from typing import Annotated, TypeAlias
 
 import numpy as np
 
 from arrowshape.columns.groups import Stack
+from arrowshape.columns.results import numbers_of, without_axes
 from arrowshape.columns.storage.base import ColumnType
-from arrowshape.columns.storage.variable import stored_like
 from arrowshape.engine.actions import Action, refuse_wrapped
-from arrowshape.engine.steps import Step, Work, argument, dtype_of, with_sizes, without_axes
+from arrowshape.engine.flow import Flow
+from arrowshape.engine.steps import SecondColumn
 from arrowshape.errors import RowError, TensorError, shown
 from arrowshape.kernels import blas
-from arrowshape.support import parsing
+from arrowshape.kernels.vectors import DOUBLE, Measure, Vectors, adding_type, measured
 from arrowshape.support.arrays import Array, DType
+from arrowshape.types.axes import axis_name, with_sizes
 from arrowshape.types.shapes import could_match
-from arrowshape.types.value_types import NUMPY_TYPES
+from arrowshape.types.spec import TensorSpec
 from arrowshape.verbs.alignment import Alignment, check_same_axis
-from arrowshape.verbs.base import Axis, Extensible, Result
+from arrowshape.verbs.arguments import Axis
+from arrowshape.verbs.declaring import verb
+from arrowshape.verbs.math.nulls import converted_exactly
 from arrowshape.verbs.math.reductions import check_lengths, inner_products, summing
-from arrowshape.verbs.operands import Operand
+from arrowshape.verbs.operands import (
+    Constant,
+    Given,
+    as_constant,
+    both_valid,
+    dtype_of,
+    vector_operand,
+)
 
-_DOUBLE = np.dtype(np.float64)
 _LONG_VECTOR = 1 << 13
 """A float32 product of longer ones would drift, so it is added up in pieces."""
 _MATRIX_ROWS = 192
@@ -34,150 +45,253 @@ _MATRIX_WORK = 1 << 25
 """Multiplications for one call of BLAS: enough to repay it, and little to waste on a lone row."""
 
 
-class ProductVerbs(Extensible[Result]):
-    __slots__ = ()
-
-    def dot(self, other: Any, *, axis: Axis = -1) -> Result:
-        """Multiply along one axis, and add.
-
-        It returns a tensor without that axis, or with a matrix's second axis in its place. Integers
-        are added in 64 bits, and float16 as float32. It refuses an operand of another length or
-        with values that are not finite, and an integer result that does not fit.
-
-        Parameters
-        ----------
-        other
-            A vector, which removes the axis, or a matrix, whose second axis replaces it.
-        axis
-            Its name or number.
-
-        Examples
-        --------
-        >>> ash.Pipeline().dot([0.299, 0.587, 0.114], axis="C")(images).dtype
-        tensor[f64, 4x6, HW]
-        """
-        return self._extended(Dot.of(other=other, axis=axis))
+def _finite(ranks: Sequence[int], wanted: str, value: object, what: str) -> object:
+    given = vector_operand(value, what)
+    if isinstance(given, Constant) and (
+        len(given.shape) not in ranks or given.labels or not np.isfinite(given.values).all()
+    ):
+        raise TensorError(
+            f"{what} must be {wanted} of finite numbers, or a second column, not {shown(value)}."
+        )
+    return given
 
 
-def _vector_or_matrix(value: object, what: str) -> Operand:
-    if type(value).__module__.startswith(("pandas", "xarray")):
-        Operand.of(value, what)
-    with suppress(TensorError):
-        operand = Operand.of(value, what)
-        if (
-            len(operand.shape) in (1, 2)
-            and not operand.labels
-            and np.isfinite(operand.values).all()
-        ):
-            return operand
-    raise TensorError(
-        f"{what} must be a vector or a matrix of finite numbers, or a second column, not "
-        f"{shown(value)}."
-    )
+Vector: TypeAlias = Annotated[Given, partial(_finite, [1], "a vector")]
 
 
-@dataclass(frozen=True)
-class Dot(Step):
-    verb = "dot"
-    takes_variable_sizes = True
-    other: Operand = argument(_vector_or_matrix)
-    axis: int | str = argument(parsing.axis, -1, keyword=True)
+@verb
+def dot(
+    flow: Flow,
+    /,
+    other: Annotated[Given, partial(_finite, [1, 2], "a vector or a matrix")],
+    *,
+    axis: Axis = -1,
+) -> Flow:
+    """Multiply along one axis, and add. Integers are added in 64 bits, and float16 as float32.
 
-    def lower(self, column: ColumnType) -> Work:
-        spec = self.spec_of(column)
-        dtype = dtype_of(spec)
-        is_weak = self.other.is_weak and dtype.kind == "f"
-        dtype = summing(dtype if is_weak else np.result_type(dtype, self.other.dtype))
-        axis, other = spec.axis_index(self.axis), self.other.values.astype(dtype)
-        if spec.shape[axis] not in (None, len(other)):
-            turned = " Transpose the matrix." if other.shape[1:] == (spec.shape[axis],) else ""
-            raise TensorError(
-                f"Axis {shown(self.axis)} has {spec.shape[axis]} values, so the operand's first "
-                f"axis must too, but its shape is {other.shape}.{turned}"
-            )
-        if other.ndim == 1:
-            return without_axes(column, [axis], other.dtype), [Product(axis, other)]
-        # The new values are not the channels that the labels named.
-        unlabelled = replace(spec, channels=None) if axis == spec.channel_axis else spec
-        result = replace(with_sizes(unlabelled, {axis: other.shape[1]}), value_type=other.dtype)
-        return stored_like(column, result), [MatrixProduct(axis, other)]
+    Parameters
+    ----------
+    other
+        A vector, which removes the axis; a matrix, whose second axis replaces it; or a second
+        column, row by row. A Series of plain numbers is a vector.
+    axis
+        Its name or number.
+
+    Examples
+    --------
+    >>> vectors = pl.Series(np.array([[1.0, 2.0], [3.0, 4.0]]))
+    >>> vectors.tensor.dot([1, 10]).to_list(), vectors.tensor.dot(vectors).to_list()
+    ([21.0, 43.0], [5.0, 25.0])
+    """
+    is_weak = isinstance(other, Constant) and other.is_weak and flow.dtype.kind == "f"
+    dtype = summing(flow.dtype if is_weak else np.result_type(flow.dtype, dtype_of(other)))
+    if not isinstance(other, Constant) or len(other.shape) == 1:
+        return _measuring(flow, "dot", other, axis, dtype)
+    spec, at = flow.spec, flow.spec.axis_index(axis)
+    _check_length(spec, at, other.shape)
+    # The new values are not the channels that the labels named.
+    unlabelled = replace(spec, channels=None) if at == spec.channel_axis else spec
+    result = replace(with_sizes(unlabelled, {at: other.shape[1]}), value_type=dtype)
+    return flow.then(result, MatrixProduct(at, other.values.astype(dtype)))
+
+
+@verb
+def cosine(flow: Flow, /, other: Vector, *, axis: Axis = -1) -> Flow:
+    """Give the cosine of the angle to another vector, in one pass. A zero vector's is 0.
+
+    The result is float32 for float32, float16 and 8-bit values, and otherwise float64.
+
+    Parameters
+    ----------
+    other
+        A vector, or a second column.
+    axis
+        The axis along which the vectors lie.
+
+    Examples
+    --------
+    >>> pl.Series(np.array([[3.0, 4.0], [0, 0]])).tensor.cosine([1, 0]).to_list()
+    [0.6, 0.0]
+    """
+    return _measuring(flow, "cosine", other, axis, _measured_type(flow, other))
+
+
+@verb
+def distance(flow: Flow, /, other: Vector, *, axis: Axis = -1) -> Flow:
+    """Give the Euclidean distance to another vector, in the type that `cosine` gives.
+
+    Parameters
+    ----------
+    other
+        A vector, or a second column.
+    axis
+        The axis along which the vectors lie.
+
+    Examples
+    --------
+    >>> pl.Series(np.array([[4.0, 4.0]])).tensor.distance([1, 0]).to_list()
+    [5.0]
+    """
+    return _measuring(flow, "differences", other, axis, _measured_type(flow, other))
+
+
+@verb
+def norm(flow: Flow, /, axis: Axis = -1) -> Flow:
+    """Give the Euclidean length along `axis`, in the type that `cosine` gives.
+
+    Examples
+    --------
+    >>> pl.Series(np.array([[3.0, 4.0]])).tensor.norm().to_list()
+    [5.0]
+    """
+    at, dtype = flow.spec.axis_index(axis), adding_type(flow.dtype)
+    return flow.then(without_axes(flow.column, [at], dtype), Measuring("squares", at, dtype))
+
+
+def _measured_type(flow: Flow, other: object) -> DType:
+    is_weak = isinstance(other, Constant) and other.is_weak
+    return adding_type(flow.dtype) if is_weak else adding_type(flow.dtype, dtype_of(other))
+
+
+def _measuring(flow: Flow, measure: Measure, other: object, axis: Axis, dtype: DType) -> Flow:
+    spec, at = flow.spec, flow.spec.axis_index(axis)
+    output = without_axes(flow.column, [at], dtype)
+    if isinstance(other, SecondColumn):
+        _check_second(spec, at, other.column.spec)
+        return flow.then(output, Measuring(measure, at, dtype, None, (other.index,)))
+    constant = as_constant(other)
+    _check_length(spec, at, constant.shape)
+    vector, misfits = converted_exactly(constant.values, dtype)
+    if misfits.any():
+        raise TensorError(f"The vector is too large for {dtype}. Cast to a wider type first.")
+    if dtype.kind != "f" and not converted_exactly(vector, flow.dtype)[1].any():
+        vector = vector.astype(flow.dtype)  # Bytes are multiplied fastest by bytes.
+    return flow.then(output, Measuring(measure, at, dtype, vector))
+
+
+def _check_length(spec: TensorSpec, axis: int, shape: Sequence[int]) -> None:
+    if spec.shape[axis] not in (None, shape[0]):
+        turned = " Transpose the matrix." if shape[1:] == (spec.shape[axis],) else ""
+        raise TensorError(
+            f"Axis {axis_name(spec, axis)} has {spec.shape[axis]} values, so the operand's first "
+            f"axis must too, but its shape is {shape}.{turned}"
+        )
+
+
+def _check_second(spec: TensorSpec, axis: int, second: TensorSpec) -> None:
+    if not could_match(spec.shape, second.shape) and not could_match(
+        spec.shape[axis:][:1], second.shape
+    ):
+        raise TensorError(
+            f"The other column must have the same shape, or be vectors as long as that axis, but "
+            f"it is {second}."
+        )
+    if len(second.shape) == 1:
+        check_same_axis(spec, axis, second)
+    elif not Alignment.between(spec, second).is_identity:
+        raise TensorError(
+            f"The other column is {second}, with other names or labels, or another order. Make it "
+            "match with permute or reorder_channels."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Measuring(Action):
+    """Turn each vector along an axis into one number."""
+
+    measure: Measure
+    axis: int
+    dtype: DType
+    vector: Array | None = None
+    columns: tuple[int, ...] = ()
 
     @property
-    def argument_bytes(self) -> int:
-        return len(self.other.data)
+    def sides(self) -> tuple[int, ...]:
+        return self.columns
+
+    def run(self, rows: Stack, *others: Stack) -> Stack:
+        other = others[0] if others else rows if self.vector is None else Stack(self.vector[None])
+        shape, found = rows.values.shape[1:], other.values.shape[1:]
+        if len(found) > 1 and found != shape:
+            raise RowError(f"has the shape {shape}, but the other column has {found}.")
+        check_lengths(shape[self.axis], found[self.axis if len(found) > 1 else 0], "the other side")
+
+        def vectors(array: Array) -> Array:
+            if array.ndim == rows.values.ndim:
+                return np.moveaxis(array, self.axis + 1, -1)
+            return array.reshape(len(array), *[1] * (len(shape) - 1), found[0])
+
+        ours, theirs = vectors(rows.values), vectors(other.values)
+        marks = (
+            None if each is None else vectors(each).all(-1) for each in (rows.valid, other.valid)
+        )
+        valid = both_valid(*marks)
+        valid = None if valid is None else np.broadcast_to(valid, ours.shape[:-1])
+        is_narrow = (
+            min(ours.itemsize, theirs.itemsize) < 4
+            if self.dtype.kind == "f"
+            else ours.itemsize == theirs.itemsize == 1
+        )
+        if self.measure != "dot" or (
+            is_narrow
+            and (self.dtype.kind != "f" or adding_type(ours.dtype, theirs.dtype) == self.dtype)
+        ):
+            return Stack(self._by_kernel(ours, theirs), valid)
+        result = inner_products(
+            *(np.ascontiguousarray(each, self.dtype) for each in (ours, theirs))
+        )
+        if self.dtype.kind != "f":
+            refuse_wrapped(result, np.vecdot(ours, theirs, dtype=DOUBLE), valid, "dot")
+        return Stack(result, valid)
+
+    def _by_kernel(self, ours: Array, theirs: Array) -> Array:
+        *outer, length = ours.shape
+        count = math.prod(outer)
+        first = Vectors(np.ascontiguousarray(ours).reshape(count, length))
+        if not theirs.strides[0] and theirs.size:  # One row was repeated.
+            theirs = theirs[:1]
+        lines = math.prod(theirs.shape[:-1])
+        second = (
+            first
+            if self.measure == "squares"
+            else Vectors(np.ascontiguousarray(theirs).reshape(lines, length))
+        )
+        if lines not in (1, count):
+            indices = np.broadcast_to(np.arange(lines).reshape(theirs.shape[:-1]), outer)
+            second = Vectors(second.matrix, indices.ravel())
+        return measured(self.measure, first, second).astype(self.dtype).reshape(outer)
+
+    def reads_once(self, *sources: ColumnType) -> bool:
+        types = [numbers_of(each) for each in sources]
+        is_copied = self.measure == "dot" and any(
+            each.itemsize > 1 and each not in (self.dtype, np.float16) for each in types
+        )
+        return self.axis == len(sources[0].shape) - 1 and not is_copied
 
 
 @dataclass(frozen=True)
-class ColumnDot(Step):
-    is_saved = False
-    takes_variable_sizes = True
-    second_columns = 1
-    verb = "dot"
-    axis: int | str = argument(parsing.axis, -1, keyword=True)
-
-    def lower_beside(self, column: ColumnType, others: Sequence[ColumnType]) -> Work:
-        (other,) = others
-        spec, second = self.spec_of(column), other.spec
-        axis = spec.axis_index(self.axis)
-        whole = could_match(spec.shape, second.shape)
-        if not whole and not could_match(spec.shape[axis:][:1], second.shape):
-            raise TensorError(
-                f"The other column must have the same shape, or be vectors as long as that axis, "
-                f"but it is {second}."
-            )
-        if len(second.shape) == 1:
-            check_same_axis(spec, axis, second)
-        elif not Alignment.between(spec, second).is_identity:
-            raise TensorError(
-                f"The other column is {second}, with other names or labels, or another order. "
-                "Make it match with permute or reorder_channels."
-            )
-        dtype = summing(np.result_type(dtype_of(spec), dtype_of(second)))
-        return without_axes(column, [axis], dtype), [PairedProduct(axis, dtype)]
-
-
-@dataclass(frozen=True)
-class Product(Action):
-    """With a vector, which removes the axis."""
-
+class MatrixProduct(Action):
+    grows = True
     axis: int
     other: Array = field(compare=False)
     """In the type of the result."""
-
-    def run(self, rows: Stack) -> Stack:
-        values, valid = rows
-        check_lengths(values.shape[self.axis + 1], len(self.other), "dot's operand")
-        result = self._product(moved_last(values, self.axis, self.other.dtype), self.other)
-        valid = None if valid is None else self.carry(valid)
-        if result.dtype.kind != "f":
-            estimate = self._product(
-                moved_last(values, self.axis, _DOUBLE), self.other.astype(_DOUBLE)
-            )
-            refuse_wrapped(result, estimate, valid, "dot")
-        return Stack(result, valid)
-
-    def carry(self, valid: Array) -> Array:
-        return np.asarray(valid.all(self.axis + 1))
-
-    def reads_once(self, *sources: ColumnType) -> bool:
-        widens = self.other.shape[1:] > self.other.shape[:1]
-        return _lies_ready(sources[0], self.axis, self.other.dtype) and not widens
-
-    def _product(self, vectors: Array, other: Array) -> Array:
-        return inner_products(vectors, other)
-
-
-@dataclass(frozen=True)
-class MatrixProduct(Product):
-    grows = True
 
     @property
     def row_multiple(self) -> int:
         """BLAS picks its kernels by size, so one matrix always gets the same number of rows."""
         return _MATRIX_ROWS * min(8, max(1, _MATRIX_WORK // (_MATRIX_ROWS * self.other.size)))
 
-    def carry(self, valid: Array) -> Array:
-        return valid.all(self.axis + 1, keepdims=True).repeat(self.other.shape[1], self.axis + 1)
+    def run(self, rows: Stack) -> Stack:
+        (values, valid), (length, width), axis = rows, self.other.shape, self.axis + 1
+        check_lengths(values.shape[axis], length, "the matrix")
+        result = self._product(moved_last(values, self.axis, self.other.dtype), self.other)
+        valid = None if valid is None else valid.all(axis, keepdims=True).repeat(width, axis)
+        if result.dtype.kind != "f":
+            estimate = self._product(
+                moved_last(values, self.axis, DOUBLE), self.other.astype(DOUBLE)
+            )
+            refuse_wrapped(result, estimate, valid, "dot")
+        return Stack(result, valid)
 
     def run_into(self, out: Array, rows: Stack, *others: Stack) -> Stack:
         values, (length, width) = rows.values, self.other.shape
@@ -189,13 +303,19 @@ class MatrixProduct(Product):
             np.matmul(vectors, self.other, out=out.reshape(-1, self.row_multiple, width))
         return Stack(out.reshape(-1, width))
 
+    def reads_once(self, *sources: ColumnType) -> bool:
+        lies_ready = (
+            self.axis == len(sources[0].shape) - 1 and numbers_of(sources[0]) == self.other.dtype
+        )
+        return lies_ready and self.other.shape[1] <= self.other.shape[0]
+
     def _product(self, vectors: Array, other: Array) -> Array:
         rows, (length, width) = vectors.reshape(-1, len(other)), other.shape
         if length <= _LONG_VECTOR or other.dtype != np.float32:
             result = self._multiplied(rows, other)
         else:
             pieces = (slice(at, at + _LONG_VECTOR) for at in range(0, length, _LONG_VECTOR))
-            sums = (self._multiplied(rows[:, each], other[each]).astype(_DOUBLE) for each in pieces)
+            sums = (self._multiplied(rows[:, each], other[each]).astype(DOUBLE) for each in pieces)
             result = np.asarray(sum(sums), np.float32)
         return np.moveaxis(result.reshape(*vectors.shape[:-1], width), -1, self.axis + 1)
 
@@ -206,45 +326,6 @@ class MatrixProduct(Product):
         with blas.on_one_thread():
             result: Array = rows.reshape(-1, self.row_multiple, rows.shape[1]) @ other
         return result.reshape(-1, other.shape[1])[:count]
-
-
-@dataclass(frozen=True)
-class PairedProduct(Action):
-    """With a second column: of vectors, or of the same shape."""
-
-    sides = 1
-    axis: int
-    dtype: DType
-
-    def run(self, rows: Stack, *others: Stack) -> Stack:
-        ((other, other_valid),), (values, valid) = others, rows
-        if other.ndim > 2 and other.shape != values.shape:
-            raise RowError(f"has the shapes {values.shape[1:]} and {other.shape[1:]} in dot.")
-        length = values.shape[self.axis + 1]
-        check_lengths(length, length if other.ndim > 2 else other.shape[1], "the other column")
-
-        def aligned(array: Array, dtype: DType) -> Array:
-            if array.ndim == values.ndim:
-                return moved_last(array, self.axis, dtype)
-            return moved_last(array, 0, dtype).reshape(len(array), *[1] * (values.ndim - 2), length)
-
-        result = inner_products(aligned(values, self.dtype), aligned(other, self.dtype))
-        marks = [
-            aligned(each, each.dtype).all(-1) for each in (valid, other_valid) if each is not None
-        ]
-        whole = np.broadcast_to(marks[0] & marks[-1], result.shape) if marks else None
-        if self.dtype.kind != "f":
-            estimate = np.vecdot(aligned(values, _DOUBLE), aligned(other, _DOUBLE))
-            refuse_wrapped(result, estimate, whole, "dot")
-        return Stack(result, whole)
-
-    def reads_once(self, *sources: ColumnType) -> bool:
-        return all(_lies_ready(each, self.axis, self.dtype) for each in sources)
-
-
-def _lies_ready(column: ColumnType, axis: int, dtype: DType) -> bool:
-    """Tell whether `moved_last` would copy nothing."""
-    return axis == len(column.shape) - 1 and NUMPY_TYPES[column.value_type] == dtype
 
 
 def moved_last(values: Array, axis: int, dtype: DType) -> Array:

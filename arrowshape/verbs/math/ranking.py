@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -13,45 +12,20 @@ from arrowshape.columns import flat, groups
 from arrowshape.columns.batch import Parts, ragged
 from arrowshape.columns.groups import Stack
 from arrowshape.columns.rows import Rows
-from arrowshape.columns.storage.base import ColumnType
+from arrowshape.columns.storage.fixed import without_views
 from arrowshape.columns.storage.plain import scalars
+from arrowshape.engine.flow import Flow
 from arrowshape.engine.ops import Op, Out
-from arrowshape.engine.steps import Step, Work, argument, dtype_of
 from arrowshape.errors import RowError, TensorError
 from arrowshape.support import parsing
 from arrowshape.support.arrays import Array
-from arrowshape.types.value_types import NUMPY_TYPES
-from arrowshape.verbs.base import Extensible, Listed, Result
+from arrowshape.types.shapes import Shape
+from arrowshape.types.value_types import ARROW_TYPES, NUMPY_TYPES
+from arrowshape.verbs.arguments import Listed, Positive
+from arrowshape.verbs.declaring import verb
 
 _FEW = 12
 """Up to this many, a pass of `argmax` for each beats a partition."""
-
-
-class RankingVerbs(Extensible[Result]):
-    __slots__ = ()
-
-    def top_k(
-        self, k: int, *, labels: Sequence[Any] | Mapping[Any, Any] | Listed | None = None
-    ) -> Result:
-        """Rank each row's values. The largest comes first, and ties go by index.
-
-        It returns a list of structs of `index`, `label` and `score`. It refuses more than one axis,
-        a `k` above a fixed size, and labels of another number.
-
-        Parameters
-        ----------
-        k
-            How many to keep.
-        labels
-            A list, or a dict by index. By default, the channel labels. With none, there is no
-            `label`.
-
-        Examples
-        --------
-        >>> pl.Series(np.array([[0.2, 0.8]])).tensor.top_k(1, labels=["cat", "dog"]).to_list()
-        [[{'index': 1, 'label': 'dog', 'score': 0.8}]]
-        """
-        return self._extended(TopK.of(k=k, labels=labels))
 
 
 def _labels(value: object, what: str) -> tuple[str | int, ...]:
@@ -68,61 +42,87 @@ def _labels(value: object, what: str) -> tuple[str | int, ...]:
     return tuple(parsing.integer(each, "each label, unless all are strings,") for each in listed)
 
 
-@dataclass(frozen=True)
-class TopK(Step):
-    verb = "top_k"
-    takes_variable_sizes = True
-    k: int = argument(parsing.positive)
-    labels: tuple[str | int, ...] | None = argument(_labels, None, keyword=True)
+@verb
+def top_k(
+    flow: Flow,
+    /,
+    k: Positive,
+    *,
+    labels: Annotated[Sequence[Any] | Mapping[Any, Any] | Listed, _labels] | None = None,
+) -> Flow:
+    """Rank a vector's values, as a list of structs of `index`, `label` and `score`.
 
-    @property
-    def argument_bytes(self) -> int:
-        return 8 * len(self.labels or ())
+    The largest comes first, and ties go by index.
 
-    def lower(self, column: ColumnType) -> Work:
-        spec = self.spec_of(column)
-        dtype_of(spec)
-        if len(spec.shape) != 1:
-            raise TensorError("This ranks one axis. Use take, squeeze or flatten to leave one.")
-        (size,), given = spec.shape, self.labels or spec.channels
-        if size is not None and self.k > size:
-            raise TensorError(f"A row has {size} values, so k can be at most {size}.")
-        if given and size not in (None, len(given)):
-            raise TensorError(
-                f"There are {len(given)} labels for {size} values. Give one for each."
-            )
-        label_type = pa.large_string() if given and isinstance(given[0], str) else pa.int64()
-        ranking = Ranking(column, self.k, pa.array(given, label_type) if given else None)
-        return scalars(pa.large_list(ranking.entry)), ranking
+    Parameters
+    ----------
+    k
+        How many to keep.
+    labels
+        A list, or a dict by index. By default, the channel labels. With none, there is no `label`.
+
+    Examples
+    --------
+    >>> pl.Series(np.array([[0.2, 0.8]])).tensor.top_k(1, labels=["cat", "dog"]).to_list()
+    [[{'index': 1, 'label': 'dog', 'score': 0.8}]]
+    """
+    spec = flow.spec
+    if len(spec.shape) != 1:
+        raise TensorError("This ranks one axis. Use take, squeeze or flatten to leave one.")
+    (size,), given = spec.shape, cast("Sequence[Any] | None", labels) or spec.channels
+    if size is not None and k > size:
+        raise TensorError(f"A row has {size} values, so k can be at most {size}.")
+    if given and size not in (None, len(given)):
+        raise TensorError(f"There are {len(given)} labels for {size} values. Give one for each.")
+    label_type = pa.large_string() if given and isinstance(given[0], str) else pa.int64()
+    entries = Entries(
+        ARROW_TYPES[flow.dtype], pa.chunked_array([given], label_type) if given else None
+    )
+    return flow.then(entries.column, Ranking(spec.shape, k, entries))
+
+
+class Entries:
+    """Ranked rows, each a list of structs."""
+
+    def __init__(self, score_type: pa.DataType, labels: pa.ChunkedArray | None) -> None:
+        self.score_type, self.labels = (
+            score_type,
+            None if labels is None else without_views(labels.combine_chunks()),
+        )
+        label = {} if self.labels is None else {"label": self.labels.type}
+        self._entry = pa.struct({"index": pa.int64(), **label, "score": score_type})
+        self.column = scalars(pa.large_list(self._entry))
+
+    def listed(self, indices: Array, scores: Array, offsets: Array, valid: Array | None) -> Rows:
+        fields = [flat.from_numbers(indices), flat.from_numbers(scores)]
+        fields[1:1] = [] if self.labels is None else [self.labels.take(fields[0])]
+        entries = pa.StructArray.from_arrays(fields, fields=list(self._entry))
+        validity = None if valid is None or valid.all() else flat.pack(valid)
+        return Rows(flat.large_lists(entries, offsets, None), 1, validity)
 
 
 class Ranking(Op):
-    def __init__(self, source: ColumnType, k: int, labels: pa.Array | None) -> None:
-        self._shape, self._k, self._labels = source.shape, k, labels
-        self._dtype = NUMPY_TYPES[source.value_type]
-        label = {} if labels is None else {"label": labels.type}
-        self.entry = pa.struct({"index": pa.int64(), **label, "score": source.value_type})
+    def __init__(self, shape: Shape, k: int, entries: Entries) -> None:
+        self._shape, self.k, self.entries = shape, k, entries
 
     def run(self, parts: Parts, out: Out = None) -> Rows:
+        labels = self.entries.labels
         (batch,) = parts
         valid, found, scored = np.ones(len(batch), bool), [], []
         for rows, ((values, marks),) in groups.by_shape([batch], [self._shape]):
-            if self._labels is not None and values.shape[1] > len(self._labels):
-                problem = f"has {values.shape[1]} values, but there are {len(self._labels)} labels."
+            if labels is not None and values.shape[1] > len(labels):
+                problem = f"has {values.shape[1]} values, but there are {len(labels)} labels."
                 raise RowError(f"{problem} Give a label for each.", int(rows[0]))
-            best = _largest(values, min(self._k, values.shape[1]))
+            best = _largest(values, min(self.k, values.shape[1]))
             found.append((rows, Stack(best)))
             scored.append((rows, Stack(np.take_along_axis(values, best, 1))))
             if marks is not None:
                 valid[rows] = marks.all(1)
         indices = groups.gathered(len(batch), found, (None,), np.dtype(np.int64))
-        scores = groups.gathered(len(batch), scored, (None,), self._dtype)
-        labels = [] if self._labels is None else [self._labels.take(indices.values)]
-        entries = pa.StructArray.from_arrays(
-            [indices.values, *labels, scores.values], fields=list(self.entry)
+        scores = groups.gathered(len(batch), scored, (None,), NUMPY_TYPES[self.entries.score_type])
+        return self.entries.listed(
+            indices.numbers(), scores.numbers(), ragged(indices).offsets, valid
         )
-        lists = flat.large_lists(entries, ragged(indices).offsets, None)
-        return Rows(lists, 1, None if valid.all() else flat.pack(valid))
 
 
 def _largest(values: Array, k: int) -> Array:

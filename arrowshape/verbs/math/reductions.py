@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,16 +12,19 @@ import numpy as np
 import pyarrow as pa
 
 from arrowshape.columns.groups import Stack
+from arrowshape.columns.results import numbers_of, without_axes
 from arrowshape.columns.storage.base import ColumnType
+from arrowshape.columns.storage.variable import stored_like
 from arrowshape.engine.actions import Action, refuse_wrapped
-from arrowshape.engine.steps import Step, Work, argument, dtype_of, without_axes
-from arrowshape.errors import RowError, TensorError, shown
-from arrowshape.support import parsing
+from arrowshape.engine.flow import Flow
+from arrowshape.errors import RowError, TensorError
 from arrowshape.support.arrays import Array, DType
-from arrowshape.support.limits import MAX_RANK
-from arrowshape.types.shapes import could_match
+from arrowshape.types.axes import with_axes
+from arrowshape.types.shapes import could_match, fixed_count, shape_text
 from arrowshape.verbs.alignment import check_same_axis
-from arrowshape.verbs.base import Axes, Axis, Extensible, Index, Result
+from arrowshape.verbs.arguments import Axes, Axis, NotNegative, axis_indices
+from arrowshape.verbs.declaring import verb
+from arrowshape.verbs.operands import Operand, WholeRows, spec_of_operand
 
 _SHORT_SUM = 1 << 7
 """Across rows of memory NumPy adds one by one, and float32 would lose digits past this many."""
@@ -29,175 +32,111 @@ _LONG_SUM = 1 << 12
 """The same for BLAS, which adds along a row in many lanes."""
 
 
-class ReductionVerbs(Extensible[Result]):
-    __slots__ = ()
+@verb
+def sum(flow: Flow, /, axis: Axes | None = None) -> Flow:
+    """Add the values. Integers are added in 64 bits, and must fit; float16 is added as float32.
 
-    def sum(self, axis: Axes = None) -> Result:
-        """Add the values.
+    Parameters
+    ----------
+    axis
+        A name, a number or a list of them. By default all, which leaves a plain column.
 
-        It returns a tensor without those axes, or a plain column if none is left. Integers are
-        added in 64 bits, and float16 as float32. It refuses an unknown or repeated axis, and an
-        integer sum that does not fit.
-
-        Parameters
-        ----------
-        axis
-            A name, a number or a list of them. By default, all.
-
-        Examples
-        --------
-        >>> images.tensor.sum().to_list()
-        [2556, 7740]
-        """
-        return self._extended(Sum.of(axis=axis))
-
-    def mean(self, axis: Axes = None) -> Result:
-        """Give the mean.
-
-        It returns the shape that `sum` does, and float64 for integers. It refuses an unknown or
-        repeated axis.
-
-        Parameters
-        ----------
-        axis
-            A name, a number or a list of them. By default, all.
-
-        Examples
-        --------
-        >>> images.tensor.mean(["H", "W"]).dtype
-        tensor[f64, 3, C, RGB]
-        """
-        return self._extended(Mean.of(axis=axis))
-
-    def std(self, axis: Axes = None) -> Result:
-        """Give the population's standard deviation.
-
-        It returns the shape and type that `mean` does. It refuses an unknown or repeated axis.
-
-        Parameters
-        ----------
-        axis
-            A name, a number or a list of them. By default, all.
-        """
-        return self._extended(Std.of(axis=axis))
-
-    def min(self, axis: Axes = None) -> Result:
-        """Give the least value: NaN if there is one, and null if there are no values.
-
-        It returns the shape that `sum` does, in the column's own type. It refuses an unknown or
-        repeated axis.
-
-        Parameters
-        ----------
-        axis
-            A name, a number or a list of them. By default, all.
-        """
-        return self._extended(Min.of(axis=axis))
-
-    def max(self, axis: Axes = None) -> Result:
-        """Give the greatest value: NaN if there is one, and null if there are no values.
-
-        It returns the shape that `sum` does, in the column's own type. It refuses an unknown or
-        repeated axis.
-
-        Parameters
-        ----------
-        axis
-            A name, a number or a list of them. By default, all.
-        """
-        return self._extended(Max.of(axis=axis))
-
-    def argmax(self, axis: Axis | None = None) -> Result:
-        """Give the position of the first largest value.
-
-        It returns int64 without that axis, as a plain column if no axis is left. It refuses an
-        unknown axis, and values that are not numbers.
-
-        Parameters
-        ----------
-        axis
-            Its name or number. By default, the position is in the flattened row.
-
-        Examples
-        --------
-        >>> pl.Series(np.array([[1, 9, 9]])).tensor.argmax().to_list()
-        [1]
-        """
-        return self._extended(Argmax.of(axis=axis))
+    Examples
+    --------
+    >>> images.tensor.sum().to_list()
+    [2556, 7740]
+    """
+    return _reduced(flow, "sum", axis, summing(flow.dtype))
 
 
-def _axes(value: object, what: str) -> Index:
-    if not parsing.is_list(value):
-        return parsing.axis(value, what)
-    listed = parsing.items(value, what, MAX_RANK)
-    return tuple(parsing.axis(each, f"each item of {what}") for each in listed)
+@verb
+def mean(flow: Flow, /, axis: Axes | None = None, *, mask: WholeRows | None = None) -> Flow:
+    """Give the mean, which is float64 for integers.
+
+    Parameters
+    ----------
+    axis
+        As for `sum`.
+    mask
+        A second column, or an array, over those axes. Only places where it is not zero count.
+
+    Examples
+    --------
+    >>> states = pl.Series(np.array([[[1.0, 2.0], [3.0, 4.0], [99.0, 99.0]]]))
+    >>> states.tensor.mean(0, mask=pl.Series([[1, 1, 0]])).to_list()
+    [[2.0, 3.0]]
+    """
+    if mask is None:
+        return _reduced(flow, "mean", axis, floating(flow.dtype))
+    spec, axes, given = flow.spec, axis_indices(flow.spec, axis), spec_of_operand(mask)
+    covered = with_axes(spec, axes)
+    is_by_name = given is not None and given.dims is not None and spec.dims is not None
+    if given and len(given.shape) == len(axes) == 1:
+        check_same_axis(spec, axes[0], given)
+    if not is_by_name and not (given and could_match(given.shape, covered.shape)):
+        raise TensorError(
+            f"The mask must cover the axes of the mean, which are {shape_text(covered.shape)}, but "
+            f"it is {given or 'one number a row'}. Name those axes, as in mean(0, mask=...)."
+        )
+    average = MaskedAverage(tuple(axes), Operand.beside(stored_like(None, covered), mask))
+    return flow.then(without_axes(flow.column, axes, floating(flow.dtype)), average)
 
 
-@dataclass(frozen=True)
-class _Reduction(Step):
-    takes_variable_sizes = True
-    axis: Index | None = argument(_axes, None)
+@verb
+def std(flow: Flow, /, axis: Axes | None = None, *, ddof: NotNegative = 0) -> Flow:
+    """Give the standard deviation, in the shape and type that `mean` does.
 
-    def lower(self, column: ColumnType) -> Work:
-        spec = self.spec_of(column)
-        axis = tuple(range(len(spec.shape))) if self.axis is None else self.axis
-        axes = sorted(map(spec.axis_index, axis if isinstance(axis, tuple) else [axis]))
-        if len(set(axes)) < len(axes):
-            raise TensorError("An axis is given twice. Give each once.")
-        dtype = getattr(np.ones(1, dtype_of(spec)), self.verb)().dtype
-        dtype = summing(dtype) if self.verb == "sum" else dtype
-        return without_axes(column, axes, dtype), [Reduce(self.verb, tuple(axes), dtype)]
-
-
-class Sum(_Reduction):
-    verb = "sum"
-
-
-class Mean(_Reduction):
-    verb = "mean"
+    Parameters
+    ----------
+    axis
+        As for `sum`.
+    ddof
+        What is taken from the count before dividing: 0 for a population, and 1 for a sample.
+    """
+    sizes = [flow.spec.shape[each] for each in axis_indices(flow.spec, axis)]
+    if None not in sizes and ddof >= fixed_count(tuple(sizes)):
+        raise TensorError(
+            f"ddof={ddof} leaves none of the {shape_text(sizes)} values. Give a smaller one."
+        )
+    return _reduced(flow, "std", axis, floating(flow.dtype), ddof)
 
 
-class Std(_Reduction):
-    verb = "std"
+@verb
+def min(flow: Flow, /, axis: Axes | None = None) -> Flow:
+    """Give the least value over `axis`, as for `sum`: NaN if there is one, and null of none."""
+    return _reduced(flow, "min", axis, flow.dtype)
 
 
-class Min(_Reduction):
-    verb = "min"
+@verb
+def max(flow: Flow, /, axis: Axes | None = None) -> Flow:
+    """Give the greatest value over `axis`, as for `sum`: NaN if there is one, and null of none."""
+    return _reduced(flow, "max", axis, flow.dtype)
 
 
-class Max(_Reduction):
-    verb = "max"
+@verb
+def argmin(flow: Flow, /, axis: Axis | None = None) -> Flow:
+    """Give the position of the first smallest value on `axis`, or in the flattened row."""
+    return _reduced(flow, "argmin", axis, np.dtype(np.int64))
 
 
-@dataclass(frozen=True)
-class Argmax(_Reduction):
-    verb = "argmax"
-    axis: Axis | None = argument(parsing.axis, None)
+@verb
+def argmax(flow: Flow, /, axis: Axis | None = None) -> Flow:
+    """Give the position of the first largest value on `axis`, or in the flattened row.
+
+    Examples
+    --------
+    >>> pl.Series(np.array([[1, 9, 9]])).tensor.argmax().to_list()
+    [1]
+    """
+    return _reduced(flow, "argmax", axis, np.dtype(np.int64))
 
 
-@dataclass(frozen=True)
-class MaskedMean(Step):
-    is_saved = False
-    takes_variable_sizes = True
-    second_columns = 1
-    verb = "mean"
-    axis: Index | None = argument(_axes, None)
-
-    def lower_beside(self, column: ColumnType, others: Sequence[ColumnType]) -> Work:
-        (other,) = others
-        spec = self.spec_of(column)
-        given = self.axis if isinstance(self.axis, tuple) else (self.axis,)
-        if len(given) > 1 or (self.axis is None and len(spec.shape) > 1):
-            raise TensorError("A mask covers one axis. Name that axis, as in mean(0, mask=...).")
-        axis = spec.axis_index(given[0] or 0)
-        dtype_of(other.spec)
-        if not could_match(other.shape, (spec.shape[axis],)):
-            raise TensorError(
-                f"The mask must have one axis, as long as axis {shown(self.axis)}, but it is "
-                f"{other.spec}."
-            )
-        check_same_axis(spec, axis, other.spec)
-        return without_axes(column, [axis], floating(dtype_of(spec))), [MaskedAverage(axis)]
+def _reduced(flow: Flow, function: str, axis: Axes | None, dtype: DType, ddof: int = 0) -> Flow:
+    axes = axis_indices(flow.spec, axis)
+    numbers_of(flow.column)
+    return flow.then(
+        without_axes(flow.column, axes, dtype), Reduce(function, tuple(axes), dtype, ddof)
+    )
 
 
 def floating(dtype: DType) -> DType:
@@ -222,7 +161,7 @@ def inner_products(first: Array, second: Array) -> Array:
         return np.asarray(np.vecdot(first, second))
     pieces = (slice(at, at + _LONG_SUM) for at in range(0, first.shape[-1], _LONG_SUM))
     sums = (np.vecdot(first[..., each], second[..., each]).astype(np.float64) for each in pieces)
-    return np.asarray(sum(sums), np.float32)
+    return np.asarray(reduce(np.add, sums), np.float32)
 
 
 def _seemingly_writable(values: Array) -> Array:
@@ -244,12 +183,13 @@ class Reduce(Action):
     """The name of a NumPy reduction."""
     axes: tuple[int, ...]
     dtype: DType
+    ddof: int = 0
 
     def run(self, rows: Stack) -> Stack:
         values, valid = np.ascontiguousarray(rows.values), rows.valid
         axes = tuple(axis + 1 for axis in self.axes)
         count = math.prod(values.shape[axis] for axis in axes)
-        if count == 0 and self.function != "sum":
+        if count <= self.ddof and self.function != "sum":
             empty = np.zeros(values.sum(axes).shape, self.dtype)
             # NumPy's mean of nothing is NaN. It has no least or greatest, so those are null.
             has_value = self.function in ("mean", "std")
@@ -263,17 +203,24 @@ class Reduce(Action):
     def reads_once(self, *sources: ColumnType) -> bool:
         is_trailing = self.axes[0] == len(sources[0].shape) - len(self.axes)
         adds = self.function in ("sum", "mean") and _is_working(sources[0])
-        return is_trailing and (adds or self.function in ("min", "max", "argmax"))
+        return is_trailing and (adds or self.function in ("min", "max", "argmin", "argmax"))
 
     def _reduced(self, values: Array, axes: tuple[int, ...], count: int) -> Any:
-        if self.function == "argmax":
+        function = (
+            partial(np.std, ddof=self.ddof)
+            if self.function == "std"
+            else getattr(np, self.function)
+        )
+        if self.function in ("argmin", "argmax"):
             values, whole = _seemingly_writable(values), len(axes) == values.ndim - 1
-            return values.reshape(len(values), -1).argmax(1) if whole else values.argmax(axes[0])
+            return (
+                function(values.reshape(len(values), -1), 1) if whole else function(values, axes[0])
+            )
         if self.function in ("min", "max") or self.dtype.kind != "f":
-            return getattr(values, self.function)(axes)
+            return function(values, axes)
         is_trailing = axes[0] == values.ndim - len(axes)
         if count > _SHORT_SUM and not is_trailing:
-            return getattr(values, self.function)(axes, np.float64)
+            return function(values, axes, np.float64)
         if self.function != "mean" or values.dtype.kind == "f":
             values = as_working_floats(values)
             if self.function != "std" and is_trailing and count <= _LONG_SUM:
@@ -281,22 +228,32 @@ class Reduce(Action):
                 lines = values.reshape(*values.shape[: axes[0]], count)
                 sums = np.vecdot(lines, np.ones(count, values.dtype))
                 return sums / count if self.function == "mean" else sums
-        return getattr(values, self.function)(axes)
+        return function(values, axes)
 
 
 @dataclass(frozen=True)
 class MaskedAverage(Action):
-    sides = 1
-    axis: int
+    axes: tuple[int, ...]
+    mask: Operand
+
+    @property
+    def sides(self) -> tuple[int, ...]:
+        return self.mask.sides
 
     def run(self, rows: Stack, *others: Stack) -> Stack:
-        ((mask, mask_valid),), (values, valid) = others, rows
-        length = values.shape[self.axis + 1]
-        check_lengths(length, mask.shape[1], "the mask")
-        moved = as_working_floats(np.moveaxis(values, self.axis + 1, 1))
+        (values, valid), rank = rows, len(self.axes)
+        to_front = partial(
+            np.moveaxis, source=[axis + 1 for axis in self.axes], destination=range(1, rank + 1)
+        )
+        moved = as_working_floats(to_front(values))
+        covered, shape = moved.shape[: rank + 1], (len(moved), *moved.shape[rank + 1 :])
+        mask, mask_valid = self.mask.along(np.broadcast_to(False, covered), others)
+        length = math.prod(covered[1:])
+        if others and len(mask.shape) == 2:
+            check_lengths(length, mask.shape[1], "the mask")
         moved = moved.astype(np.float64) if length > _LONG_SUM // 8 else moved
-        shape = (len(moved), *moved.shape[2:])
-        lines, kept = moved.reshape(len(moved), length, math.prod(shape[1:])), mask != 0
+        lines = moved.reshape(len(moved), length, math.prod(shape[1:]))
+        kept = np.broadcast_to(mask != 0, covered).reshape(len(moved), length)
         weights = kept[:, None, :].astype(lines.dtype)
         sums = (weights @ lines)[:, 0]
         # Zero times what the mask hides is NaN, if that is not finite.
@@ -308,14 +265,14 @@ class MaskedAverage(Action):
             return Stack(means)
         whole = np.ones(sums.shape, bool)
         if valid is not None:
-            marks = np.moveaxis(valid, self.axis + 1, 1).reshape(lines.shape)
-            whole &= (marks | ~kept[:, :, None]).all(1)
+            whole &= (to_front(valid).reshape(lines.shape) | ~kept[:, :, None]).all(1)
         if mask_valid is not None:
-            whole &= mask_valid.all(1, keepdims=True)
+            whole &= mask_valid.reshape(kept.shape).all(1, keepdims=True)
         return Stack(means, whole.reshape(shape))
 
     def reads_once(self, *sources: ColumnType) -> bool:
-        return self.axis == 0 and _is_working(sources[0]) and sources[0].shape[0] <= _LONG_SUM // 8
+        is_short = (sources[0].shape[0] or _LONG_SUM) <= _LONG_SUM // 8
+        return self.axes == (0,) and _is_working(sources[0]) and is_short
 
 
 def check_lengths(own: int, other: int, what: str) -> None:

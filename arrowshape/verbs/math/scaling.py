@@ -3,56 +3,42 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import ClassVar
 
 import numpy as np
 
 from arrowshape.columns.groups import Stack
 from arrowshape.engine.actions import Action
-from arrowshape.engine.steps import Lowered, Step, argument, dtype_of
-from arrowshape.support import parsing
+from arrowshape.engine.flow import Flow
 from arrowshape.support.arrays import Array
-from arrowshape.types.spec import TensorSpec
-from arrowshape.verbs.base import Axis, Extensible, Result
+from arrowshape.verbs.arguments import Axis
+from arrowshape.verbs.declaring import verb
 from arrowshape.verbs.math.reductions import as_working_floats, floating, inner_products
 
 
-class ScalingVerbs(Extensible[Result]):
-    __slots__ = ()
+@verb
+def softmax(flow: Flow, /, axis: Axis = -1) -> Flow:
+    """Turn logits into probabilities along `axis`. It is stable at large values.
 
-    def softmax(self, axis: Axis = -1) -> Result:
-        """Turn logits into probabilities. It is stable at large values.
+    Examples
+    --------
+    >>> pl.Series(np.array([[1e4, 1e4]])).tensor.softmax().to_list()
+    [[0.5, 0.5]]
+    """
+    result = replace(flow.spec, value_type=floating(flow.dtype))
+    return flow.then(result, UnitSum(result.axis_index(axis)))
 
-        It returns floats of the same shape, and float64 for integers. It refuses an unknown axis.
 
-        Parameters
-        ----------
-        axis
-            The axis that comes to sum to 1.
+@verb
+def l2_normalize(flow: Flow, /, axis: Axis = -1) -> Flow:
+    """Scale the vectors along `axis` to a length of 1. A zero vector stays zero.
 
-        Examples
-        --------
-        >>> pl.Series(np.array([[1e4, 1e4]])).tensor.softmax().to_list()
-        [[0.5, 0.5]]
-        """
-        return self._extended(Softmax.of(axis=axis))
-
-    def l2_normalize(self, axis: Axis = -1) -> Result:
-        """Scale vectors to a length of 1. A zero vector stays zero.
-
-        It returns floats of the same shape, and float64 for integers. It refuses an unknown axis.
-
-        Parameters
-        ----------
-        axis
-            The axis along which the vectors lie.
-
-        Examples
-        --------
-        >>> pl.Series(np.array([[3.0, 4.0], [0, 0]])).tensor.l2_normalize().to_list()
-        [[0.6, 0.8], [0.0, 0.0]]
-        """
-        return self._extended(L2Normalize.of(axis=axis))
+    Examples
+    --------
+    >>> pl.Series(np.array([[3.0, 4.0], [0, 0]])).tensor.l2_normalize().to_list()
+    [[0.6, 0.8], [0.0, 0.0]]
+    """
+    result = replace(flow.spec, value_type=floating(flow.dtype))
+    return flow.then(result, UnitLength(result.axis_index(axis)))
 
 
 @dataclass(frozen=True)
@@ -105,20 +91,3 @@ class UnitLength(AlongAxis):
             norms = np.sqrt(inner_products(scaled, scaled))[..., None]
             result[extreme] = scaled / np.where(largest == 0, 1, norms)
         return out
-
-
-@dataclass(frozen=True)
-class Softmax(Step):
-    verb = "softmax"
-    takes_variable_sizes = True
-    action: ClassVar[type[AlongAxis]] = UnitSum
-    axis: int | str = argument(parsing.axis, -1)
-
-    def lower_spec(self, spec: TensorSpec) -> Lowered:
-        result = replace(spec, value_type=floating(dtype_of(spec)))
-        return result, [self.action(spec.axis_index(self.axis))]
-
-
-class L2Normalize(Softmax):
-    verb = "l2_normalize"
-    action = UnitLength

@@ -2,308 +2,242 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import cast
+from functools import partial
+from typing import Annotated, TypeAlias
 
 import numpy as np
 
 from arrowshape.columns.groups import Stack
-from arrowshape.engine.actions import Action, Convert, Revised, first_marked
-from arrowshape.engine.steps import ByName, Lowered, Step, argument, by_name, dtype_of
-from arrowshape.errors import RowError, TensorError, shown
-from arrowshape.kernels.copy.nest import Operation, Operator
-from arrowshape.support import parsing
+from arrowshape.columns.results import numbers_of
+from arrowshape.engine.actions import Action, Convert, first_marked
+from arrowshape.engine.flow import Flow
+from arrowshape.errors import RowError, TensorError, prefixed, shown
 from arrowshape.support.arrays import Array, DType
-from arrowshape.types import value_types
-from arrowshape.types.spec import TensorSpec
 from arrowshape.types.value_types import NUMPY_TYPES, ValueTypeLike
-from arrowshape.verbs.base import Extensible, PerChannel, Result
-from arrowshape.verbs.layout.moves import label_indices
-
-Constants = float | tuple[float, ...] | ByName
-
-
-class ValueVerbs(Extensible[Result]):
-    __slots__ = ()
-
-    def cast(self, value_type: ValueTypeLike) -> Result:
-        """Convert the values, as Polars does. Floats truncate to integers.
-
-        It returns a copy in the new type, or the column itself if it has that type. It refuses NaN
-        or an out-of-range value that would become an integer, except under a null.
-
-        Parameters
-        ----------
-        value_type
-            An integer, float or bool type.
-
-        Examples
-        --------
-        >>> images.tensor.cast("float16").dtype
-        tensor[f16, 4x6x3, HWC, RGB]
-        """
-        return self._extended(Cast.of(value_type=value_type))
-
-    def normalize(
-        self,
-        *,
-        scale: float = 1,
-        mean: PerChannel = 0,
-        std: PerChannel = 1,
-        value_type: ValueTypeLike = "float32",
-    ) -> Result:
-        """Compute ``(x * scale - mean) / std``, in that order.
-
-        It returns the same shape in `value_type`. It refuses a `std` of zero, and constants that do
-        not match the channels or do not fit that type.
-
-        Parameters
-        ----------
-        scale
-            What every value is multiplied by first.
-        mean
-            A number, a number for each channel, or a dict by label.
-        std
-            The same.
-        value_type
-            A float type.
-
-        Examples
-        --------
-        >>> images.tensor.normalize(mean={"B": 104, "G": 117, "R": 123}).dtype
-        tensor[f32, 4x6x3, HWC, RGB]
-        """
-        return self._extended(Normalize.of(scale=scale, mean=mean, std=std, value_type=value_type))
-
-    def quantize(
-        self, scale: float, *, zero_point: int = 0, value_type: ValueTypeLike = "int8"
-    ) -> Result:
-        """Compute ``round(x / scale) + zero_point``, as ONNX's QuantizeLinear does.
-
-        It rounds half to even, and saturates. It returns the same shape in `value_type`. It refuses
-        NaN, a scale that is not positive, and a zero point outside the type.
-
-        Parameters
-        ----------
-        scale
-            The real value of one level.
-        zero_point
-            The level that stands for zero.
-        value_type
-            An integer type of at most 32 bits.
-
-        Examples
-        --------
-        >>> pl.Series(np.array([[0.25, 0.75, 99]])).tensor.quantize(0.5).to_list()
-        [[0, 2, 127]]
-        """
-        step = Quantize.of(scale=scale, zero_point=zero_point, value_type=value_type)
-        return self._extended(step)
-
-
-def _number_type(value: object, what: str) -> str:
-    value_type = value_types.parse(value, what)
-    if value_type not in NUMPY_TYPES:
-        raise TensorError(f"{what} must be an integer, a float or bool, not {value_type}.")
-    return value_types.long_name(value_type)
+from arrowshape.verbs.arguments import NumberType, number_type
+from arrowshape.verbs.declaring import Arguments, verb, verb_with
+from arrowshape.verbs.math.operators import on_each_pair
+from arrowshape.verbs.operands import Constant, Given, Operand, both_valid, dtype_of, vector_operand
 
 
 def _float_type(value: object, what: str) -> str:
-    name = _number_type(value, what)
+    name = number_type(value, what)
     if np.dtype(name).kind != "f":
         raise TensorError(
             f"{what} must be float16, float32 or float64, not {name}. Use cast({name!r}) "
-            f"afterwards."
+            "afterwards."
         )
     return name
 
 
-def _constants(value: object, what: str) -> Constants:
-    if isinstance(value, Mapping) and value:
-        return cast(ByName, by_name(parsing.number)(value, what))
-    if parsing.is_list(value):
-        return tuple(
-            parsing.number(item, f"each item of {what}") for item in parsing.items(value, what)
-        )
-    return parsing.number(value, what)
-
-
-def _listed(constants: Constants) -> Array:
-    return np.atleast_1d(
-        list(dict(constants).values()) if isinstance(constants, ByName) else np.array(constants)
-    )
-
-
-def _with_type(spec: TensorSpec, value_type: str) -> TensorSpec:
-    dtype_of(spec)
-    return replace(spec, value_type=value_type)
-
-
-@dataclass(frozen=True)
-class Cast(Step):
-    verb = "cast"
-    takes_variable_sizes = True
-    value_type: str = argument(_number_type)
-
-    def lower_spec(self, spec: TensorSpec) -> Lowered:
-        return _with_type(spec, self.value_type), [Convert(np.dtype(self.value_type))]
-
-
-@dataclass(frozen=True)
-class Normalize(Step):
-    verb = "normalize"
-    takes_variable_sizes = True
-    scale: float = argument(parsing.number, 1.0, keyword=True)
-    mean: Constants = argument(_constants, 0.0, keyword=True)
-    std: Constants = argument(_constants, 1.0, keyword=True)
-    value_type: str = argument(_float_type, "float32", keyword=True)
-
-    def __post_init__(self) -> None:
-        for name in ("scale", "mean", "std"):
-            with np.errstate(all="ignore"):
-                held = np.array(_listed(getattr(self, name)), self.value_type)
-            if not np.isfinite(held).all():
-                raise TensorError(
-                    f"{name} is too large for {self.value_type}. Choose a wider value_type."
-                )
-            if name == "std" and not held.all():
-                raise TensorError(
-                    f"std is zero, as {self.value_type}, and the values are divided by it. Use 1 "
-                    f"to leave a channel unscaled."
-                )
-
-    def lower_spec(self, spec: TensorSpec) -> Lowered:
-        result = _with_type(spec, self.value_type)
-        terms: list[tuple[Operator, str, float]] = [
-            ("multiply", "scale", 1),
-            ("subtract", "mean", 0),
-            ("divide", "std", 1),
-        ]
-        operations = []
-        for operator, name, neutral in terms:
-            constants = _per_channel(getattr(self, name), name, spec)
-            if set(constants) != {neutral}:
-                operations.append(
-                    Operation(operator, constants[:1] if len(set(constants)) == 1 else constants)
-                )
-        varies = any(len(operation.constants) > 1 for operation in operations)
-        axis, dtype = spec.channel_axis if varies else None, np.dtype(self.value_type)
-        wide = np.result_type(dtype_of(spec), dtype)
-        if wide == dtype or not operations:
-            return result, [Convert(dtype, tuple(operations), axis)]
-        # Narrowing first would lose the very digits that are left once the mean is gone.
-        narrowing = [Convert(dtype), Revised("normalize narrows last")]
-        return result, [Convert(wide, tuple(operations), axis), *narrowing]
-
-
-@dataclass(frozen=True)
-class Quantize(Step):
-    verb = "quantize"
-    takes_variable_sizes = True
-    scale: float = argument(parsing.number)
-    zero_point: int = argument(parsing.integer, 0, keyword=True)
-    value_type: str = argument(_number_type, "int8", keyword=True)
-
-    def __post_init__(self) -> None:
-        dtype = np.dtype(self.value_type)
-        if dtype.kind not in "iu" or dtype.itemsize > 4:
-            raise TensorError(f"value_type must be an integer of 8, 16 or 32 bits, not {dtype}.")
-        if not float(np.finfo("f4").tiny) <= self.scale <= float(np.finfo("f4").max):
-            raise TensorError(f"scale must be positive, and fit a float32, not {self.scale}.")
-        if not np.iinfo(dtype).min <= self.zero_point <= np.iinfo(dtype).max:
-            raise TensorError(f"zero_point={self.zero_point} is not a {dtype}. Give one that is.")
-
-    def lower_spec(self, spec: TensorSpec) -> Lowered:
-        action = Quantization(self.scale, self.zero_point, np.dtype(self.value_type))
-        return _with_type(spec, self.value_type), [action]
-
-
-def filler(value: object, what: str) -> float:
-    """Read a number as it is given. Its fit to a column's type is judged later."""
-    plain = value.item() if isinstance(value, np.generic) else value
-    if not isinstance(plain, int | float) or (isinstance(plain, int) and plain.bit_length() > 64):
-        raise TensorError(f"{what} must be a number or a bool, not {shown(value)}.")
-    # One object for every NaN, so that steps that hold it are equal.
-    return math.nan if math.isnan(plain) else plain + 0.0 if isinstance(plain, float) else plain
-
-
-def _per_channel(given: Constants, name: str, spec: TensorSpec) -> tuple[float, ...]:
-    if isinstance(given, float):
-        return (given,)
-    if spec.channel_axis is None:
+def _numbers(kinds: str, wanted: str, value: object, what: str) -> object:
+    given = vector_operand(value, what)
+    if not isinstance(given, Constant):
+        return given
+    if given.dtype.kind not in kinds or not np.isfinite(given.values).all():
         raise TensorError(
-            f"{name} has a value for each channel, but no axis is named C, channel or channels. "
-            "Name it with retype(dims=...), or give one number."
+            f"{what} must be {wanted}, or a list or a dict of them, not {shown(value)}."
         )
-    count = spec.shape[spec.channel_axis] or "a variable number of"
-    if not isinstance(given, ByName):
-        if len(given) != count:
+    # -0.0 equals 0.0, so it must act alike too.
+    return given.holding(given.values.astype(np.float64 if "f" in kinds else np.int64) + 0)
+
+
+Real: TypeAlias = Annotated[Given, partial(_numbers, "iuf", "a finite number")]
+Whole: TypeAlias = Annotated[Given, partial(_numbers, "iu", "an integer")]
+
+
+@verb
+def cast(flow: Flow, /, value_type: NumberType) -> Flow:
+    """Convert the values, as Polars does. Floats truncate to integers.
+
+    NaN, or a value out of range, that would become an integer is an error.
+
+    Parameters
+    ----------
+    value_type
+        An integer, float or bool type.
+
+    Examples
+    --------
+    >>> images.tensor.cast("float16").dtype
+    tensor[f16, 4x6x3, HWC, RGB]
+    """
+    spec = replace(flow.spec, value_type=value_type)
+    numbers_of(flow.column)
+    return flow.then(spec, Convert(NUMPY_TYPES[spec.value_type]))
+
+
+def cast_exactly(
+    flow: Flow,
+    value_type: ValueTypeLike,
+    fix: str = "Round or scale the values, or cast them yourself.",
+) -> Flow:
+    """Make a cast that nobody wrote. It may round a float, and change no other value."""
+    own, dtype = flow.dtype, np.dtype(number_type(value_type, "The value type"))
+    if dtype.kind == "f":
+        largest = np.finfo(own).max if own.kind == "f" else 2 ** (8 * own.itemsize)
+        is_safe = float(largest) <= float(np.finfo(dtype).max)
+    else:  # The conversion itself checks an integer's range.
+        is_safe = own == dtype or (own.kind != "f" and dtype.kind != "b")
+    return cast(flow if is_safe else flow.then(flow.spec, RequireFit(dtype, fix)), dtype)
+
+
+def _fits_the_type(arguments: Arguments) -> None:
+    value_type = arguments["value_type"]
+    for name, given in arguments.items():
+        with np.errstate(all="ignore"):
+            held = given.values.astype(value_type) if isinstance(given, Constant) else np.ones(1)
+        if not np.isfinite(held).all():
+            raise TensorError(f"{name} is too large for {value_type}. Choose a wider value_type.")
+        if name == "std" and not held.all():
             raise TensorError(
-                f"{name} has {len(given)} values for {count} channels. Give one for each, or one "
-                "number."
+                f"std is zero, as {value_type}, and the values are divided by it. Use 1 to leave a "
+                "channel unscaled."
             )
-        return tuple(given)
-    if spec.channels is None:
-        raise TensorError(
-            f"{name} goes by label, but the channels have none. Label them with "
-            f"retype(channels=...), or give a list."
-        )
-    indices = label_indices([label for label, _ in given], spec.channels)
-    values = {spec.channels[index]: value for index, (_, value) in zip(indices, given, strict=True)}
-    if missing := [label for label in spec.channels if label not in values]:
-        raise TensorError(
-            f"{name} has no value for the channel {shown(missing[0])}. Give one for each."
-        )
-    if len(values) < len(given):
-        raise TensorError(f"{name} gives a channel twice, in different cases. Give each once.")
-    return tuple(values[label] for label in spec.channels)
+
+
+@verb_with(check=_fits_the_type)
+def normalize(
+    flow: Flow,
+    /,
+    *,
+    scale: Real = 1,
+    mean: Real = 0,
+    std: Real = 1,
+    value_type: Annotated[ValueTypeLike, _float_type] = "float32",
+) -> Flow:
+    """Compute ``(x * scale - mean) / std``, in that order. A `std` of zero is an error.
+
+    Parameters
+    ----------
+    scale
+        What every value is multiplied by first.
+    mean
+        A number, a dict by label, a second column, or a list with a number for each channel, or
+        for each place of a vector.
+    std
+        The same.
+    value_type
+        A float type.
+
+    Examples
+    --------
+    >>> images.tensor.normalize(mean={"B": 104, "G": 117, "R": 123}).dtype
+    tensor[f32, 4x6x3, HWC, RGB]
+    """
+    dtype, start = np.dtype(_float_type(value_type, "value_type")), flow
+    # Narrowing first would lose the very digits that are left once the mean is gone.
+    flow = widened = cast(flow, np.result_type(flow.dtype, dtype))
+    for name, operator, given, neutral in (
+        ("scale", "mul", scale, 1),
+        ("mean", "sub", mean, 0),
+        ("std", "truediv", std, 1),
+    ):
+        with prefixed(name):
+            operand = Operand.beside(flow.column, given, lists_channels=True)
+            if operand.constants is None and name == "std":
+                flow = flow.then(flow.spec, RequireDivisor(operand))
+            if operand.constants is None or (operand.constants != neutral).any():
+                flow = on_each_pair(flow, operator, given, lists_channels=True)
+    if flow is widened:
+        return cast(start, dtype)
+    return flow if flow.dtype == dtype else cast(flow, dtype).revised("normalize narrows last")
+
+
+def _fits_the_levels(arguments: Arguments) -> None:
+    scale, zero_point, value_type = arguments.values()
+    dtype, singles = np.dtype(value_type), np.finfo("f4")
+    if dtype.kind not in "iu" or dtype.itemsize > 4:
+        raise TensorError(f"value_type must be an integer of 8, 16 or 32 bits, not {dtype}.")
+    if isinstance(scale, Constant) and not float(
+        singles.tiny
+    ) <= scale.values.min() <= scale.values.max() <= float(singles.max):
+        raise TensorError(f"scale must be positive, and fit a float32, not {scale}.")
+    if (
+        isinstance(zero_point, Constant)
+        and (zero_point.values.astype(dtype) != zero_point.values).any()
+    ):
+        raise TensorError(f"zero_point={zero_point} is not a {dtype}. Give one that is.")
+
+
+@verb_with(check=_fits_the_levels)
+def quantize(
+    flow: Flow, /, scale: Real, *, zero_point: Whole = 0, value_type: NumberType = "int8"
+) -> Flow:
+    """Compute ``round(x / scale) + zero_point``, as ONNX's QuantizeLinear does.
+
+    It rounds half to even, and saturates. NaN is an error.
+
+    Parameters
+    ----------
+    scale
+        The real value of one level, given as `normalize`'s `mean` is.
+    zero_point
+        The level that stands for zero, given likewise.
+    value_type
+        An integer type of at most 32 bits.
+
+    Examples
+    --------
+    >>> pl.Series(np.array([[0.25, 0.75, 99]])).tensor.quantize(0.5).to_list()
+    [[0, 2, 127]]
+    """
+    result = replace(flow.spec, value_type=value_type)
+    numbers_of(flow.column)
+    if dtype_of(zero_point).kind not in "iu":
+        raise TensorError("zero_point must hold integers. Round and cast it.")
+    operands = [
+        Operand.beside(flow.column, each, lists_channels=True) for each in (scale, zero_point)
+    ]
+    return flow.then(result, Quantization(operands[0], operands[1], NUMPY_TYPES[result.value_type]))
+
+
+@dataclass(frozen=True)
+class RequireDivisor(Action):
+    divisor: Operand
+
+    @property
+    def sides(self) -> tuple[int, ...]:
+        return self.divisor.sides
+
+    def run(self, rows: Stack, *others: Stack) -> Stack:
+        _refuse(others[0].values == 0, others[0], "is its std. Give a least one first, with clip.")
+        return rows
 
 
 @dataclass(frozen=True)
 class Quantization(Action):
     """ONNX's QuantizeLinear."""
 
-    scale: float
-    zero_point: int
+    scale: Operand
+    zero_point: Operand
     dtype: DType
 
-    def run(self, rows: Stack) -> Stack:
-        values, valid = rows
-        limits = np.iinfo(self.dtype)
-        work = np.result_type(values.dtype, np.float32)
-        levels = np.divide(values, self.scale, dtype=work)
+    @property
+    def sides(self) -> tuple[int, ...]:
+        return self.scale.sides + self.zero_point.sides
+
+    def run(self, rows: Stack, *others: Stack) -> Stack:
+        values, limits = rows.values, np.iinfo(self.dtype)
+        if self.scale.sides:
+            _refuse(~(others[0].values > 0), others[0], "is its scale. Give a positive one.")
+        scale, zero_point = (
+            self.scale.along(values, others),
+            self.zero_point.along(values, others[-1:]),
+        )
+        valid = both_valid(rows.valid, both_valid(scale.valid, zero_point.valid))
+        rows, work = Stack(values, valid), np.result_type(values.dtype, np.float32)
+        levels = np.divide(values, scale.values.astype(work), dtype=work)
         np.rint(levels, out=levels)
         if self.dtype.itemsize > 2:
             levels = levels.astype(np.float64)  # float32 cannot hold the limits.
-        if self.zero_point:
-            levels += self.zero_point
+        if zero_point.values.any():
+            levels += zero_point.values.astype(levels.dtype)
         np.clip(levels, limits.min, limits.max, out=levels)
         if levels.size and np.isnan(levels.max()):
             _refuse(np.isnan(levels), rows, "has no quantised value. Replace it first.")
         return Stack(levels.astype(self.dtype), valid)
-
-
-@dataclass(frozen=True)
-class ExactCast(Step):
-    """A cast that nobody wrote. It may round a float, and change no other value."""
-
-    verb = "cast"
-    is_saved = False
-    takes_variable_sizes = True
-    value_type: str = argument(_number_type)
-    fix: str = argument(parsing.name, "Round or scale the values, or cast them yourself.")
-
-    def lower_spec(self, spec: TensorSpec) -> Lowered:
-        own, dtype = dtype_of(spec), np.dtype(self.value_type)
-        if dtype.kind == "f":
-            largest = np.finfo(own).max if own.kind == "f" else 2 ** (8 * own.itemsize)
-            is_safe = float(largest) <= float(np.finfo(dtype).max)
-        else:  # The conversion itself checks an integer's range.
-            is_safe = own == dtype or (own.kind != "f" and dtype.kind != "b")
-        checks = [] if is_safe else [RequireFit(dtype, self.fix)]
-        return _with_type(spec, self.value_type), [*checks, Convert(dtype)]
 
 
 @dataclass(frozen=True)

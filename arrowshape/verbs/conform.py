@@ -3,82 +3,65 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import Annotated
 
 from arrowshape.columns.recognize import spec_of
-from arrowshape.engine.actions import Action, Regroup
-from arrowshape.engine.steps import Lowered, Step, argument, lower_all
+from arrowshape.engine.flow import Flow
 from arrowshape.errors import TensorError, shown
 from arrowshape.types.names import name_key
 from arrowshape.types.shapes import fits, long_axes, long_sizes, shape_text
 from arrowshape.types.spec import TensorSpec, from_mapping
-from arrowshape.verbs.base import Extensible, Result
-from arrowshape.verbs.layout.moves import Permute, ReorderChannels
+from arrowshape.verbs.declaring import verb
+from arrowshape.verbs.layout.moves import permute, reorder_channels
 from arrowshape.verbs.layout.shapes import Declare, regrouped
-from arrowshape.verbs.math.values import ExactCast
-
-
-class ConformVerbs(Extensible[Result]):
-    __slots__ = ()
-
-    def conform(self, spec: TensorSpec) -> Result:
-        """Make the moves and the cast that turn the column into `spec`.
-
-        It goes by names and labels where both sides have them. It never scales or resizes. It
-        returns a column of `spec`. It refuses one that does not fit, or that could be read in more
-        than one way.
-
-        Parameters
-        ----------
-        spec
-            What each row is to become.
-
-        Examples
-        --------
-        >>> images.tensor.conform(ash.TensorSpec("float32", (3, 4, 6), "CHW", "BGR")).dtype
-        tensor[f32, 3x4x6, CHW, BGR]
-        """
-        return self._extended(Conform.of(spec=spec))
+from arrowshape.verbs.math.values import cast_exactly
 
 
 def _spec(value: object, what: str) -> TensorSpec:
     return from_mapping(value, what) if isinstance(value, Mapping) else spec_of(value)
 
 
-@dataclass(frozen=True)
-class Conform(Step):
-    verb = "conform"
-    takes_variable_sizes = True
-    spec: TensorSpec = argument(_spec)
+@verb
+def conform(flow: Flow, /, spec: Annotated[TensorSpec, _spec]) -> Flow:
+    """Make the moves and the cast that turn the column into `spec`.
 
-    def lower_spec(self, spec: TensorSpec) -> Lowered:
-        target = self.spec
-        actions: list[Action] = []
-        if spec.channels and target.channels:
-            spec, actions = ReorderChannels(target.channels).lower_spec(spec)
-        if None not in (spec.size, target.size) and spec.size != target.size:
-            raise TensorError(
-                f"{shape_text(target.shape)} needs {target.size} values, but a row has {spec.size} "
-                f"({shape_text(spec.shape)}). conform never resizes: crop first, or pick channels "
-                "with reorder_channels."
-            )
-        if None in (spec.size, target.size):
-            order = _with_variable_sizes(spec, target)
-        else:
-            order = (_by_names if spec.dims and target.dims else _by_sizes)(spec, target)
-        rest = [axis for axis in range(len(spec.shape)) if axis not in order]
-        steps: list[Step] = [Permute((*order, *rest))]
-        if spec.value_type != target.value_type:
-            steps.append(ExactCast.of(value_type=target.value_type))
-        moved, more = lower_all(spec, *steps)
-        if None not in (spec.size, target.size):
-            return target, [*actions, *more, Regroup(target.shape)]
-        sizes = iter(moved.shape)
-        same_rank = len(order) == len(target.shape)
-        shape = [next(sizes) if same_rank or size != 1 else 1 for size in target.shape]
-        _, regroup = regrouped(replace(target, shape=tuple(shape)), moved)
-        opens = [] if tuple(shape) == target.shape else [Declare(target.shape, True)]
-        return target, [*actions, *more, *regroup, *opens]
+    It goes by names and labels where both sides have them, and never scales or resizes. A column
+    that could be read in more than one way is refused.
+
+    Parameters
+    ----------
+    spec
+        What each row is to become.
+
+    Examples
+    --------
+    >>> images.tensor.conform(ash.TensorSpec("float32", (3, 4, 6), "CHW", "BGR")).dtype
+    tensor[f32, 3x4x6, CHW, BGR]
+    """
+    if flow.spec.channels and spec.channels:
+        flow = reorder_channels(flow, spec.channels)
+    own = flow.spec
+    is_fixed = None not in (own.size, spec.size)
+    if is_fixed and own.size != spec.size:
+        raise TensorError(
+            f"{shape_text(spec.shape)} needs {spec.size} values, but a row has {own.size} "
+            f"({shape_text(own.shape)}). conform never resizes: crop first, or pick channels "
+            "with reorder_channels."
+        )
+    ordered = (
+        (_by_names if own.dims and spec.dims else _by_sizes) if is_fixed else _with_variable_sizes
+    )
+    order = ordered(own, spec)
+    flow = permute(flow, [*order, *(axis for axis in range(len(own.shape)) if axis not in order)])
+    if own.value_type != spec.value_type:
+        flow = cast_exactly(flow, spec.value_type)
+    if is_fixed:
+        return regrouped(flow, spec)
+    sizes, same_rank = iter(flow.spec.shape), len(order) == len(spec.shape)
+    shape = tuple(next(sizes) if same_rank or size != 1 else 1 for size in spec.shape)
+    flow = regrouped(flow, replace(spec, shape=shape))
+    return flow if shape == spec.shape else flow.then(spec, Declare(spec.shape, True))
 
 
 def _with_variable_sizes(spec: TensorSpec, target: TensorSpec) -> list[int]:

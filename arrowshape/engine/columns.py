@@ -7,39 +7,47 @@ from collections.abc import Sequence
 import polars as pl
 
 from arrowshape.columns import origins
+from arrowshape.columns.batch import Batch
 from arrowshape.columns.chunks import Column, read_chunks, with_dtype, written_like
 from arrowshape.columns.recognize import column_type
 from arrowshape.columns.storage.base import ColumnType
 from arrowshape.columns.storage.lists import Lists
 from arrowshape.engine.plans import Plan
-from arrowshape.engine.routes import Shared
+from arrowshape.engine.runs import Run
 from arrowshape.errors import RowError, TensorError, prefixed
 
 
 def map_column(
-    column: Column, plan: Plan, sides: Sequence[Column] = (), shared: Shared | None = None
+    column: Column, plan: Plan, sides: Sequence[Column] = (), run: Run | None = None
 ) -> Column:
     if plan.only_relabels and isinstance(column, pl.Series):
         return with_dtype(column.ext.storage(), plan.output.polars)
+    return written_like(column, batches_for(column, plan, sides, run), plan.output)
+
+
+def batches_for(
+    column: Column, plan: Plan, sides: Sequence[Column], run: Run | None
+) -> list[Batch]:
+    # Polars hands over a literal or an aggregate as one row, also as the first column.
+    count = (
+        next((len(each) for each in (column, *sides) if len(each) != 1), 1) if run else len(column)
+    )
     others = []
     for side, read_as in zip(sides, plan.sides, strict=True):
-        if len(side) == 1 != len(column):  # Polars hands over a literal or an aggregate as one row.
-            side = pl.Series(side).new_from_index(0, len(column))
-        if len(side) != len(column):
+        if len(side) not in (1, count):
             hint = " For dot, make a matrix of its vectors: series.tensor.to_numpy().T."
             raise TensorError(
-                f"The second column has {len(side)} rows, but the first has {len(column)}. Give "
+                f"The second column has {len(side)} rows, but the first has {count}. Give "
                 f"one for each.{hint if len(read_as.shape) == 1 and read_as.stored else ''}"
             )
         with prefixed("The second column"):
             others.append(read_chunks(side, read_as))
     try:
-        batches = plan.run(read_chunks(column, plan.source), others, shared)
+        return plan.run(read_chunks(column, plan.source), others, run)
     except RowError as error:
         if path := origins.path_of(column, error.row):
             error.label = repr(path)
         raise
-    return written_like(column, batches, plan.output)
 
 
 def side_type(side: object) -> ColumnType:

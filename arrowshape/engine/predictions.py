@@ -1,0 +1,90 @@
+"""A prediction that a query uses twice is made once.
+
+Polars merges equal expressions only in a query that has no `pipe_with_dtype`, and every verb is
+one. So the first callback to score some rows keeps the result for the others.
+"""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future, wait
+
+import polars as pl
+import pyarrow as pa
+
+from arrowshape.columns.batch import Batch
+from arrowshape.support.threads import CHECK_SECONDS
+from arrowshape.types import value_types
+
+
+class _Kept:
+    def __init__(self, inputs: Sequence[pa.ChunkedArray], user: object) -> None:
+        self.inputs, self.users = inputs, {id(user)}
+        self.thread = threading.get_ident()
+        self.result: Future[list[Batch]] = Future()
+
+
+class Predictions:
+    def __init__(self) -> None:
+        self._users: dict[Hashable, weakref.WeakSet[object]] = defaultdict(weakref.WeakSet)
+        self._kept: dict[Hashable, list[_Kept]] = defaultdict(list)
+        self._lock = threading.Lock()
+
+    def register(self, key: Hashable, user: object) -> None:
+        """`key` is some input expressions, and the steps up to a model."""
+        self._users[key].add(user)
+
+    def is_shared(self, key: Hashable) -> bool:
+        return len(self._users.get(key, ())) > 1
+
+    def get(
+        self,
+        key: Hashable,
+        user: object,
+        columns: Sequence[pl.Series],
+        make: Callable[[], list[Batch]],
+        may_wait: Callable[[], bool],
+    ) -> list[Batch]:
+        inputs = [pa.chunked_array(each.ext.storage()) for each in columns]
+        with self._lock:
+            kept = self._kept[key]
+            unused = (each for each in kept if id(user) not in each.users)
+            found = next(
+                (each for each in unused if all(map(_are_same, each.inputs, inputs))), None
+            )
+            if found is None:
+                kept.append(own := _Kept(inputs, user))
+                del kept[: -4 * pl.thread_pool_size()]  # A filter may lie between the two uses.
+            else:
+                found.users.add(id(user))
+                if len(found.users) == len(self._users[key]):
+                    kept.remove(found)
+        if found is None:
+            try:
+                own.result.set_result(make())
+            except BaseException:
+                own.result.cancel()
+                raise
+            return own.result.result()
+        while not found.result.done() and found.thread != threading.get_ident() and may_wait():
+            wait([found.result], CHECK_SECONDS)
+        is_made = found.result.done() and not found.result.cancelled()
+        return found.result.result() if is_made else make()
+
+
+def _are_same(first: pa.ChunkedArray, second: pa.ChunkedArray) -> bool:
+    """The same memory also counts, since NaN equals nothing."""
+    return len(first) == len(second) and (_memory(first) == _memory(second) or first.equals(second))
+
+
+def _memory(column: pa.ChunkedArray) -> object:
+    def places(array: pa.Array) -> object:
+        children = array.flatten() if pa.types.is_struct(array.type) else ()
+        children = [array.values] if value_types.is_list(array.type) else children
+        own = [each and each.address for each in array.buffers()[: array.type.num_buffers]]
+        return array.offset, len(array), own, [*map(places, children)]
+
+    return [*map(places, column.chunks)]

@@ -1,0 +1,107 @@
+"""Fold the rows of each group into one, value by value, wherever in memory those rows lie."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from arrowshape.support.arrays import Array, DType
+
+Fold: TypeAlias = Literal["sum", "squares", "min", "max"]
+
+_LANES = 16
+
+
+class Scattered(NamedTuple):
+    """Rows, by their addresses."""
+
+    addresses: Array
+    dtype: DType
+    size: int
+    owner: object
+    """What keeps that memory."""
+
+
+def folded(
+    fold: Fold,
+    rows: Scattered,
+    ends: Array,
+    work: DType,
+    *,
+    weights: Array | None = None,
+    marks: Scattered | None = None,
+    centres: Array | None = None,
+) -> Array:
+    """Give a line in the type `work` for each range of rows between two neighbouring `ends`.
+
+    Only values whose `marks` are true count. `"squares"` adds squared distances from `centres`.
+    """
+    from arrowshape.kernels.jit import compiled
+
+    out = np.full((len(ends) - 1, rows.size), _neutral(fold, work), work)
+    by_row = [
+        each for each in (rows.addresses, weights, marks and marks.addresses) if each is not None
+    ]
+    is_sound = all(each.itemsize == 8 and each.flags.c_contiguous for each in (ends, *by_row))
+    is_sound &= centres is None or (centres.shape, centres.strides) == (out.shape, out.strides)
+    if not is_sound or not 0 <= ends.min() <= ends.max() <= min(map(len, by_row)):
+        raise ValueError("the loop checks no bounds, so its arrays must agree")
+    extras = weights, marks and marks.addresses, centres
+    kernel = compiled(_emit, fold, rows.dtype, work, weights is not None, marks is not None)
+    kernel(
+        len(out),
+        rows.size,
+        out,
+        ends,
+        rows.addresses,
+        *(0 if each is None else each for each in extras),
+    )
+    return out
+
+
+def _neutral(fold: Fold, work: DType) -> float:
+    if fold not in ("min", "max"):
+        return 0
+    low, high = (-np.inf, np.inf) if work.kind == "f" else (np.iinfo(work).min, np.iinfo(work).max)
+    return high if fold == "min" else low
+
+
+def _emit(
+    code: Any, fold: Fold, dtype: DType, work: DType, is_weighted: bool, is_marked: bool
+) -> None:
+    from arrowshape.kernels.jit import INDEX
+
+    groups, size, out, ends, addresses, weights, marks, centres = code.arguments(8)
+
+    def combined(so_far: Any, values: Any) -> Any:
+        if fold not in ("min", "max"):
+            return (code.fadd if work.kind == "f" else code.add)(so_far, values)
+        compare = {"f": code.fcmp_ordered, "i": code.icmp_signed, "u": code.icmp_unsigned}[
+            work.kind
+        ]
+        wins = compare("<" if fold == "min" else ">", values, so_far)
+        if work.kind == "f":
+            wins = code.or_(wins, code.fcmp_unordered("uno", values, values))
+        return code.select(wins, values, so_far)
+
+    with code.each(groups) as group:
+        line, stop = code.mul(group, size), code.integer(ends, code.add(group, INDEX(1)))
+        with code.loop(code.variable(code.integer(ends, group)), stop) as row:
+            address = code.integer(addresses, row)
+            weight = code.read(weights, row, work, 1) if is_weighted else None
+            row_marks = code.integer(marks, row) if is_marked else None
+            for at, lanes in code.spans(size, _LANES):
+                values, place = code.read(address, at, dtype, lanes, work), code.add(line, at)
+                if fold == "squares":
+                    values = code.fsub(values, code.read(centres, place, work, lanes))
+                    values = code.fmul(values, values)
+                if is_weighted:
+                    values = code.fmul(values, code.lanes(weight, [0] * lanes))
+                result = combined(so_far := code.read(out, place, work, lanes), values)
+                if is_marked:
+                    found = code.read(row_marks, at, np.dtype(bool), lanes)
+                    result = code.select(
+                        code.icmp_unsigned("!=", found, found.type(0)), result, so_far
+                    )
+                code.write(out, place, result)

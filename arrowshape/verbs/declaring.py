@@ -1,0 +1,270 @@
+"""A verb is one function, from a `Flow` to a longer one. All else follows from its signature.
+
+Each argument's annotation names its parser: `Annotated[int, parsing.positive]`, or just `bool` or a
+`Literal`. The function gets parsed values, and sees types but never data.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import update_wrapper
+from inspect import Parameter
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    Literal,
+    ParamSpec,
+    Self,
+    TypeAlias,
+    TypeVar,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+    overload,
+)
+
+from arrowshape.engine.flow import Flow
+from arrowshape.engine.steps import Resource, SecondColumn, Step
+from arrowshape.errors import TensorError, choices, prefixed, shown
+from arrowshape.support import parsing
+from arrowshape.support.limits import MAX_SECOND_COLUMNS
+from arrowshape.support.parsing import Parser
+from arrowshape.verbs.arguments import ByName, by_name
+from arrowshape.verbs.operands import GivenColumn
+
+P = ParamSpec("P")
+Result = TypeVar("Result")
+
+Arguments: TypeAlias = dict[str, Any]
+
+VERBS: dict[str, Verb[...]] = {}
+
+
+class Extensible(Generic[Result]):
+    """What has verbs as its methods."""
+
+    __slots__ = ()
+
+    def _extended(self, step: Step, others: Sequence[GivenColumn]) -> Result:
+        raise NotImplementedError
+
+
+class Verb(Generic[P]):
+    """Calling one on a flow lowers it, which is how a verb is made of others."""
+
+    def __init__(
+        self,
+        rule: Callable[Concatenate[Flow, P], Flow],
+        check: Callable[[Arguments], None] | None,
+        when_absent: Mapping[str, object],
+        unsaved: str | None,
+    ) -> None:
+        update_wrapper(self, rule)
+        self.name, self.unsaved = rule.__name__, unsaved
+        self._rule, self._check, self._when_absent = rule, check, when_absent
+        _, *parameters = inspect.signature(rule).parameters.values()
+        self.signature = inspect.Signature(parameters)
+        # Receipts hash saved steps, so this order never changes: `**sizes` precede the options.
+        parameters.sort(key=lambda each: each.kind == Parameter.KEYWORD_ONLY)
+        self._parameters = {each.name: each for each in parameters}
+        hints = get_type_hints(rule, include_extras=True)
+        self._parsers = {each.name: _parser(each, hints[each.name]) for each in parameters}
+        self._defaults = {
+            each.name: self._default(each) for each in parameters if not _is_required(each)
+        }
+        VERBS[self.name] = self
+
+    def __call__(self, flow: Flow, /, *args: P.args, **kwargs: P.kwargs) -> Flow:
+        return self._rule(flow, *args, **kwargs)
+
+    def step(self, /, *args: P.args, **kwargs: P.kwargs) -> Step:
+        """Check the arguments of a call. A `GivenColumn` stands for each that is a column."""
+        try:
+            return self._parsed(self.signature.bind(*args, **kwargs).arguments)
+        except TypeError as error:
+            raise TypeError(f"{self.name}() {error}") from None
+
+    def loaded(self, given: Mapping[str, object]) -> Step:
+        """Check the arguments of a saved step, where an absent one means what it always did."""
+        if unknown := sorted(given.keys() - self._parameters.keys()):
+            listed = choices(unknown[0], self._parameters)
+            raise TensorError(f"{self.name}: There is no argument {shown(unknown[0])}. {listed}")
+        step, others = set_apart(self._parsed({**self._when_absent, **given}))
+        if others:
+            raise TensorError(f"{self.name}: A saved step takes numbers, and no second column.")
+        return step
+
+    def saved(self, step: Step) -> Arguments:
+        """Give plain values for the arguments that a saved step cannot leave out."""
+        needed = self._unlike(dict(step.arguments), {**self._defaults, **self._when_absent})
+        return {name: _plain(value) for name, value in needed.items()}
+
+    def lower(self, flow: Flow, arguments: Mapping[str, Any]) -> Flow:
+        args: list[Any] = []
+        kwargs: Arguments = {}
+        for name, each in self._parameters.items():
+            value = arguments[name]
+            if each.kind == Parameter.VAR_KEYWORD:
+                # A saved axis may share an option's name, and axes go by any case.
+                kwargs |= {
+                    key.upper() if self._is_option(key) else key: size for key, size in value
+                }
+            elif each.kind == Parameter.KEYWORD_ONLY:
+                kwargs[name] = value
+            else:
+                args += value if each.kind == Parameter.VAR_POSITIONAL else [value]
+        return self._rule(flow, *args, **kwargs)
+
+    def spelled(self, arguments: Mapping[str, Any], *, briefly: bool) -> str:
+        """Spell the call that makes a step."""
+
+        def quote(value: object) -> str:
+            if briefly or isinstance(value, Resource):
+                return shown(dict(value) if isinstance(value, ByName) else value)
+            return repr(_plain(value))
+
+        given, is_in_order = self._unlike(arguments, self._defaults), True
+        parts: list[str] = []
+        for name, each in self._parameters.items():
+            if name not in given:
+                is_in_order = False
+            elif each.kind == Parameter.VAR_POSITIONAL:
+                parts += map(quote, given[name])
+            elif each.kind != Parameter.VAR_KEYWORD:
+                is_bare = is_in_order and each.kind != Parameter.KEYWORD_ONLY
+                parts.append(quote(given[name]) if is_bare else f"{name}={quote(given[name])}")
+            elif all(key.isidentifier() for key, _ in given[name]):
+                parts += [f"{key}={quote(value)}" for key, value in given[name]]
+            else:
+                parts.append(f"**{quote(given[name])}")
+        return f"{self.name}({', '.join(parts)})"
+
+    def wrapping(self, function: Callable[..., Any], first: str | None = None) -> Any:
+        """Give a function this verb's name, docstring and arguments, after `first`."""
+        leading = [Parameter(first, Parameter.POSITIONAL_ONLY)] if first else []
+        signature = inspect.Signature([*leading, *self.signature.parameters.values()])
+        function.__name__ = function.__qualname__ = self.name
+        function.__doc__ = function.__doc__ or self.__doc__
+        vars(function)["__signature__"] = signature
+        return function
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        """In a class, become an ordinary method."""
+
+        def method(extensible: Extensible[Result], /, *args: P.args, **kwargs: P.kwargs) -> Result:
+            return extensible._extended(*set_apart(self.step(*args, **kwargs)))
+
+        setattr(owner, name, self.wrapping(method, "self"))
+
+    if TYPE_CHECKING:
+
+        @overload
+        def __get__(self, instance: Extensible[Result], owner: type) -> Callable[P, Result]: ...
+        @overload
+        def __get__(self, instance: None, owner: type) -> Self: ...
+        def __get__(self, instance: object, owner: type) -> Any: ...
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _named, (self.name,)
+
+    def _parsed(self, given: Mapping[str, object]) -> Step:
+        arguments: Arguments = {}
+        with prefixed(self.name):
+            for name, each in self._parameters.items():
+                if name in given and given[name] is not each.default:
+                    arguments[name] = self._parsers[name](given[name], name)
+                elif name in self._defaults:
+                    arguments[name] = self._defaults[name]
+                else:
+                    raise TensorError(f"The argument {name!r} is missing.")
+            if self._check:
+                self._check(arguments)
+        return Step(self, tuple(arguments.items()))
+
+    def _default(self, parameter: Parameter) -> object:
+        if parameter.default is Parameter.empty:
+            return ByName() if parameter.kind == Parameter.VAR_KEYWORD else ()
+        is_number = isinstance(parameter.default, int | float)
+        return (
+            self._parsers[parameter.name](parameter.default, "") if is_number else parameter.default
+        )
+
+    def _is_option(self, name: str) -> bool:
+        return name in self._parameters and self._parameters[name].kind == Parameter.KEYWORD_ONLY
+
+    @staticmethod
+    def _unlike(arguments: Mapping[str, Any], usual: Mapping[str, object]) -> Arguments:
+        return {
+            name: value
+            for name, value in arguments.items()
+            if name not in usual or value != usual[name]
+        }
+
+
+def verb_with(
+    *,
+    check: Callable[[Arguments], None] | None = None,
+    when_absent: Mapping[str, object] | None = None,
+    unsaved: str | None = None,
+) -> Callable[[Callable[Concatenate[Flow, P], Flow]], Verb[P]]:
+    """Declare a verb that needs more than its signature.
+
+    `check` sees the parsed arguments together, before any type is known, and may settle them.
+    `when_absent` is what saved steps mean by leaving an argument out, where its default has
+    changed since. `unsaved` is the error for saving a verb that JSON cannot hold.
+    """
+    return lambda rule: Verb(rule, check, when_absent or {}, unsaved)
+
+
+def verb(rule: Callable[Concatenate[Flow, P], Flow]) -> Verb[P]:
+    return Verb(rule, None, {}, None)
+
+
+def set_apart(step: Step) -> tuple[Step, list[GivenColumn]]:
+    """Take a step's second columns out of it, since they travel beside the steps."""
+    others: list[GivenColumn] = []
+
+    def taken(given: GivenColumn) -> SecondColumn:
+        others.append(given)
+        return SecondColumn(name=given.name)
+
+    return replace(step.replacing(GivenColumn, taken), second_columns=len(others)), others
+
+
+def _named(name: str) -> Verb[...]:
+    return VERBS[name]
+
+
+def _is_required(parameter: Parameter) -> bool:
+    is_spread = parameter.kind in (Parameter.VAR_KEYWORD, Parameter.VAR_POSITIONAL)
+    return parameter.default is Parameter.empty and not is_spread
+
+
+def _parser(parameter: Parameter, hint: Any) -> Parser:
+    if get_origin(hint) is Union:  # It may be `None`, which is then its default.
+        hint = get_args(hint)[0]
+    parse: Parser
+    if get_origin(hint) is Literal:
+        parse = parsing.one_of(*get_args(hint))
+    else:
+        parse = parsing.flag if hint is bool else hint.__metadata__[-1]
+    if parameter.kind == Parameter.VAR_POSITIONAL:
+        return lambda values, what: tuple(
+            parse(each, what) for each in parsing.items(values, what, MAX_SECOND_COLUMNS)
+        )
+    return by_name(parse) if parameter.kind == Parameter.VAR_KEYWORD else parse
+
+
+def _plain(value: Any) -> object:
+    return (
+        dict(value)
+        if isinstance(value, ByName)
+        else value.saved()
+        if hasattr(value, "saved")
+        else value
+    )

@@ -13,6 +13,7 @@ import polars as pl
 from arrowshape.columns.chunks import Column
 from arrowshape.columns.ndarray import to_numpy
 from arrowshape.engine.apply import apply_steps
+from arrowshape.engine.expression import Chained
 from arrowshape.engine.steps import Chain, Step
 from arrowshape.errors import TensorError, import_extra, shown
 from arrowshape.methods import Verbs
@@ -59,7 +60,7 @@ class _Namespace(Verbs[Result]):
 
     def _like(self, result: Any) -> Result:
         return cast(
-            Result, _with_operators(result) if isinstance(self._column, TensorExpr) else result
+            Result, TensorExpr.of(result) if isinstance(self._column, TensorExpr) else result
         )
 
     def _by_polars(self, build: Callable[[pl.Expr], pl.Expr]) -> Result:
@@ -159,10 +160,10 @@ class ExprTensor(_Namespace[Typed]):
 
 
 def _operator(name: str, *, is_reflected: bool = False) -> Callable[[TensorExpr, Any], TensorExpr]:
-    return lambda column, other: _with_operators(applied(column, name, other, is_reflected))
+    return lambda column, other: TensorExpr.of(applied(column, name, other, is_reflected))
 
 
-class TensorExpr(pl.Expr):
+class TensorExpr(Chained):
     """An expression whose operators take tensors, and whose `.tensor` type checkers know."""
 
     __add__, __radd__ = _operator("add"), _operator("add", is_reflected=True)
@@ -172,7 +173,7 @@ class TensorExpr(pl.Expr):
     __pow__, __rpow__ = _operator("pow"), _operator("pow", is_reflected=True)
 
     def __neg__(self) -> TensorExpr:
-        return _with_operators(applied(self, "neg"))
+        return TensorExpr.of(applied(self, "neg"))
 
     def __array_ufunc__(
         self, ufunc: Callable[..., Any], method: str, *inputs: Any, **options: Any
@@ -185,7 +186,7 @@ class TensorExpr(pl.Expr):
             and not options
             and isinstance(inputs[0], np.ndarray | np.generic)
         ):
-            return _with_operators(applied(self, name, inputs[0], True))
+            return TensorExpr.of(applied(self, name, inputs[0], True))
         return super().__array_ufunc__(ufunc, method, *inputs, **options)
 
     @property
@@ -194,16 +195,10 @@ class TensorExpr(pl.Expr):
 
     def pipe(self, function: Any, *args: Any, **kwargs: Any) -> TensorExpr:  # type: ignore[override]
         result = function(self, *args, **kwargs)
-        return _with_operators(result) if isinstance(result, pl.Expr) else result
+        return TensorExpr.of(result) if isinstance(result, pl.Expr) else result
 
     def alias(self, name: str) -> TensorExpr:
-        return _with_operators(super().alias(name))
-
-
-def _with_operators(expr: pl.Expr) -> TensorExpr:
-    result = TensorExpr.__new__(TensorExpr)
-    vars(result).update(vars(expr))
-    return result
+        return TensorExpr.of(super().alias(name))
 
 
 def stack(*columns: str | pl.Expr) -> TensorExpr:
@@ -224,7 +219,7 @@ def stack(*columns: str | pl.Expr) -> TensorExpr:
     if not columns or not all(isinstance(each, str | pl.Expr) for each in columns):
         raise TensorError(f"stack takes one or more names or expressions, not {shown(columns)}.")
     exprs = [pl.col(each) if isinstance(each, str) else each for each in columns]
-    return _with_operators(pl.struct(exprs).pipe_with_dtype(partial(stacked, exprs)))
+    return TensorExpr.of(pl.struct(exprs).pipe_with_dtype(partial(stacked, exprs)))
 
 
 def col(name: str | Sequence[str], *more_names: str) -> TensorExpr:
@@ -242,7 +237,7 @@ def col(name: str | Sequence[str], *more_names: str) -> TensorExpr:
     >>> images.to_frame().select(ash.col("image").tensor.permute("CHW").tensor.flip("W")).dtypes
     [tensor[u8, 3x4x6, CHW, RGB]]
     """
-    return _with_operators(pl.col(name, *more_names))
+    return TensorExpr.of(pl.col(name, *more_names))
 
 
 class SeriesTensor(_Namespace[pl.Series]):

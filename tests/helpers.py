@@ -175,3 +175,31 @@ def is_a_trial():
 def on_white(file):
     picture = Image.open(io.BytesIO(file)).convert("RGBA")
     return Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
+
+
+STORAGES = {
+    "ours": lambda column: column,
+    "canonical": lambda column: column.tensor.to_canonical(),
+    "packed": lambda column: column.tensor.to_packed(),
+    "array": lambda column: column.tensor.to_array(),
+    "variable": lambda column: column.tensor.retype([None, *ash.spec_of(column).shape[1:]]),
+}
+FIXED_STORAGES = [name for name in STORAGES if name != "variable"]
+
+
+def stored(values, storage="ours", null_rows=(), **names):
+    """Give a Series that is sliced, has three chunks, and is null in some rows."""
+    padded = pl.Series("x", ash.from_numpy(np.concatenate([values[:1], values]), **names))
+    if len(null_rows):
+        padded = padded.gather([None if at - 1 in null_rows else at for at in range(len(padded))])
+    whole, third = STORAGES[storage](padded)[1:], len(values) // 3
+    return pl.concat([whole[:third], whole[third : 2 * third], whole[2 * third :]], rechunk=False)
+
+
+def as_floats(column):
+    """Give a column of any storage as an array, with NaN for nulls."""
+    if not (column.dtype.is_nested() or isinstance(column.dtype, pl.BaseExtension)):
+        return column.cast(pl.Float64).to_numpy()
+    rows = list(ash.iter_numpy(column.tensor.cast("float64").tensor.fill_null(np.nan)))
+    shape = next(row.shape for row in rows if row is not None)
+    return np.array([np.full(shape, np.nan) if row is None else row for row in rows])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable, Sequence
 from functools import partial
+from typing import Any, Self
 
 import polars as pl
 
@@ -23,11 +24,34 @@ could fail. It takes no callback to be such a one, so each gets this unused inpu
 _AGGREGATE = re.compile(r"\.(implode|first|last|item|sum|mean|median|min|max|std|var)\(\)$")
 
 
+class Chained(pl.Expr):
+    """It may remember its inputs and the verbs since. Any other method starts afresh."""
+
+    @classmethod
+    def of(cls, expr: pl.Expr) -> Self:
+        result = cls.__new__(cls)
+        vars(result).update(vars(expr))
+        return result
+
+    def over(self, *args: Any, **options: Any) -> pl.Expr:
+        """Verbs go row by row, so only their inputs need the window, and no row need be moved."""
+        inputs, steps = chain_of(self)
+        is_by_row = [each.meta.is_column() or each.meta.is_literal() for each in inputs]
+        has_rows = any(each.meta.is_column() for each in inputs) and not all(is_by_row)
+        if not has_rows or options.get("mapping_strategy", "group_to_rows") != "group_to_rows":
+            return super().over(*args, **options)
+        pairs = zip(inputs, is_by_row, strict=True)
+        first, *sides = (each if stays else each.over(*args, **options) for each, stays in pairs)
+        return self.of(_piped([first, *sides], steps))
+
+
 def extended(expr: pl.Expr, steps: Sequence[Step], sides: Sequence[pl.Expr] = ()) -> pl.Expr:
-    """An expression remembers its inputs and the verbs since. Any other method starts afresh."""
     inputs, earlier = chain_of(expr)
-    inputs, steps = [*inputs, *sides], earlier.then(steps)
-    result = pl.pipe_with_dtype(inputs, partial(resolved, steps))
+    return _piped([*inputs, *sides], earlier.then(steps))
+
+
+def _piped(inputs: list[pl.Expr], steps: Chain) -> pl.Expr:
+    result = Chained.of(pl.pipe_with_dtype(inputs, partial(resolved, steps)))
     setattr(result, _CHAIN, (inputs, steps))
     return result
 
@@ -59,7 +83,10 @@ def resolved(steps: Chain, inputs: Sequence[tuple[pl.Expr, pl.DataType]]) -> pl.
     if zipped:
         fields = [exprs[at].alias(str(at)) for at in zipped]
         exprs = [pl.struct(fields), *(each for at, each in enumerate(exprs) if at not in zipped)]
-    result = pl.map_batches([*exprs, _MAY_FAIL], callback, output, is_elementwise=True)
+    # Within groups, Polars cannot collect a callback's results of an extension type over binary.
+    storage = output.ext_storage() if isinstance(output, pl.BaseExtension) else output
+    result = pl.map_batches([*exprs, _MAY_FAIL], callback, storage, is_elementwise=True)
+    result = with_dtype(result, output)
     return result.alias(name) if zipped and name is not None else result
 
 
@@ -89,7 +116,7 @@ def _divided(
 def _zipped(exprs: Sequence[pl.Expr], dtypes: Sequence[pl.DataType]) -> list[int]:
     """Choose the inputs to pass as one struct, without which Polars calls back for each group."""
     columns = [at for at, each in enumerate(exprs) if not each.meta.is_literal(allow_aliasing=True)]
-    if len(columns) < 2 or len({is_aggregate(exprs[at]) for at in columns}) < 2:
+    if len(columns) < 2 or not any(is_aggregate(exprs[at]) for at in columns):
         return []
     # A struct would copy one picture for each box that is cut from it.
     is_cut_by_row = is_aggregate(exprs[0]) and all(each.is_integer() for each in dtypes[1:])
@@ -138,7 +165,7 @@ class _Callback:
             fields = columns.pop(0).struct.unnest()
             for at, each in zip(self._zipped, fields, strict=True):
                 columns.insert(at, each)
-        return self._query.called(partial(self._mapped, columns))
+        return self._query.called(partial(self._mapped, columns)).ext.storage()
 
     def _mapped(self, columns: Sequence[pl.Series]) -> pl.Series:
         with prefixed(self._context):

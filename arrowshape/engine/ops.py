@@ -30,6 +30,8 @@ class Op:
     """Whether it makes one pass over its input, and no copy of it."""
     is_slow = False
     """Whether even a few rows repay other threads."""
+    splits_itself = False
+    """Whether it shares a block among the threads better than cutting the block would."""
     null_rows: Literal["unseen", "kept", "filled"] = "unseen"
     """What becomes of null rows. An op that keeps them is spared their being left out."""
     sides: Sequence[int] = ()

@@ -62,7 +62,8 @@ class Stage:
         limit = cpus.thread_limit()
         # Each block holds the GIL for as long whatever its size, so more threads need larger ones.
         budget = max(self._budget, min(batching.HEAVY_BYTES, limit * batching.CACHE_BYTES // 4))
-        budget = min(budget, max(total // (2 * limit), batching.SHARED_BYTES))
+        if not any(op.splits_itself for op in self.ops):
+            budget = min(budget, max(total // (2 * limit), batching.SHARED_BYTES))
         # Wide rows would make too large a block of a whole multiple.
         multiple = self._multiple if self._multiple * self.row_bytes <= 4 * budget else 1
         return [block.slice(*each) for each in batching.cuts(block.size, sizes, budget, multiple)]

@@ -11,6 +11,7 @@ from arrowshape.support.arrays import Array, DType
 Fold: TypeAlias = Literal["sum", "squares", "min", "max"]
 
 _LANES = 16
+_ROWS_AHEAD = 3
 
 
 class Scattered(NamedTuple):
@@ -85,14 +86,19 @@ def _emit(
             wins = code.or_(wins, code.fcmp_unordered("uno", values, values))
         return code.select(wins, values, so_far)
 
+    last = code.integer(ends, groups)
     with code.each(groups) as group:
         line, stop = code.mul(group, size), code.integer(ends, code.add(group, INDEX(1)))
         with code.loop(code.variable(code.integer(ends, group)), stop) as row:
-            address = code.integer(addresses, row)
+            address, ahead = code.integer(addresses, row), code.add(row, INDEX(_ROWS_AHEAD))
+            coming = code.integer(
+                addresses, code.select(code.icmp_signed("<", ahead, last), ahead, row)
+            )
             weight = code.read(weights, row, work, 1) if is_weighted else None
             row_marks = code.integer(marks, row) if is_marked else None
             for at, lanes in code.spans(size, _LANES):
                 values, place = code.read(address, at, dtype, lanes, work), code.add(line, at)
+                code.prefetch(coming, at, dtype, lanes)
                 if fold == "squares":
                     values = code.fsub(values, code.read(centres, place, work, lanes))
                     values = code.fmul(values, values)

@@ -25,6 +25,8 @@ INDEX, POINTER = ir.IntType(64), ir.PointerType()
 _FLOATS = {2: ir.HalfType(), 4: ir.FloatType(), 8: ir.DoubleType()}
 _SINGLE, _HALF = np.dtype(np.float32), np.dtype(np.float16)
 
+_LINE_BYTES = 64
+
 _kernels = Recent[Callable[..., None]](64)
 _compiling = threading.Lock()
 
@@ -62,6 +64,13 @@ class Code(ir.IRBuilder):  # type: ignore[misc]
     def integer(self, address: Value, at: Value) -> Value:
         return self.load(self._place(address, at, INDEX), typ=INDEX)
 
+    def write_integer(self, address: Value, at: Value, value: Value) -> None:
+        self.store(value, self._place(address, at, INDEX))
+
+    def any(self, marks: Value) -> Value:
+        bits = ir.IntType(marks.type.count)
+        return self.icmp_unsigned("!=", self.bitcast(marks, bits), bits(0))
+
     def variable(self, initial: Value) -> Value:
         self.store(initial, place := self._entry.alloca(initial.type))
         return place
@@ -97,6 +106,15 @@ class Code(ir.IRBuilder):  # type: ignore[misc]
         kind = type_of(dtype, lanes)
         values = self.load(self._place(address, at, kind.element), typ=kind, align=1)
         return values if to is None else self.widened(values, dtype, to)
+
+    def prefetch(self, address: Value, at: Value, dtype: DType, lanes: int) -> None:
+        """Ask for the memory that `read` would load. No address is wrong."""
+        word = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [POINTER, word, word, word])
+        function = self.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+        for lane in range(0, lanes, _LINE_BYTES // dtype.itemsize) if lanes > 1 else ():
+            place = self._place(address, self.add(at, INDEX(lane)), type_of(dtype).element)
+            self.call(function, [place, word(0), word(2), word(1)])
 
     def write(self, address: Value, at: Value, values: Value) -> None:
         self.store(values, self._place(address, at, values.type.element), align=1)

@@ -17,7 +17,7 @@ _PRODUCTS = {"dot": ["ab"], "squares": ["aa"], "cosine": ["ab", "aa", "bb"], "di
 _LANES = 32
 _PIECE = 1 << 12
 """After this many values the sums move to 64 bits, before float32 drifts or int32 wraps."""
-_AHEAD_BYTES = 1 << 11
+_AHEAD_BYTES = 1 << 12
 SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 _WORDS, _LONG = np.dtype(np.int32), np.dtype(np.int64)
 
@@ -77,17 +77,17 @@ def measured(measure: Measure, first: Vectors, second: Vectors) -> Array:
     squares = found[1:] if measure == "cosine" else found
     limits = np.finfo(adding_type(first.matrix.dtype, second.matrix.dtype))
     least, most = float(limits.tiny) ** 0.5, float(limits.max) ** 0.5
-    result = _finished(measure, found)
     is_exact = first.matrix.itemsize == second.matrix.itemsize == 1
     if (
         measure == "dot"
         or is_exact
-        or not len(result)
+        or not found.size
         or least < squares.min() <= squares.max() < most
     ):
-        return result
+        return _finished(measure, found)
     # Squares may have overflowed or vanished, so such vectors are scaled by a power of two first.
     rows = np.flatnonzero(~((squares > least) & (squares < most)).all(0))
+    result = _finished(measure, found)
     ours, theirs = (each.picked(rows).astype(DOUBLE) for each in (first, second))
     if measure == "differences":
         measure, ours = "squares", ours - theirs
@@ -101,9 +101,10 @@ def measured(measure: Measure, first: Vectors, second: Vectors) -> Array:
 
 
 def _finished(measure: Measure, found: Array) -> Array:
+    """It works in place, since fresh memory would cost as much as reading 8-bit vectors."""
     if measure != "cosine":
-        return cast(Array, found[0] if measure == "dot" else np.sqrt(found[0]))
-    lengths = np.sqrt(found[1] * found[2])
+        return cast(Array, found[0] if measure == "dot" else np.sqrt(found[0], out=found[0]))
+    lengths = np.sqrt(np.multiply(found[1], found[2], out=found[1]), out=found[1])
     lengths[lengths == 0] = np.inf  # A zero vector's cosine is 0.
     return cast(Array, np.clip(np.divide(found[0], lengths, out=lengths), -1, 1, out=lengths))
 
@@ -115,6 +116,7 @@ def _emit(code: Any, measure: Measure, *sides: tuple[DType, bool]) -> None:
     dtypes, products = [dtype for dtype, _ in sides], _PRODUCTS[measure]
     is_exact = all(each.itemsize == 1 for each in dtypes)
     work = _WORDS if is_exact else adding_type(*dtypes)
+    streams = 0 if sides[1][1] else 1 if measure == "squares" else 2
     add, subtract, multiply = (
         (code.add, code.sub, code.mul) if is_exact else (code.fadd, code.fsub, code.fmul)
     )
@@ -141,7 +143,7 @@ def _emit(code: Any, measure: Measure, *sides: tuple[DType, bool]) -> None:
         with code.loop(code.variable(INDEX(0)), code.add(size, INDEX(_PIECE - 1)), _PIECE) as first:
             last = code.add(first, INDEX(_PIECE))
             last = code.select(code.icmp_signed("<", last, size), last, size)
-            for lanes in (_LANES, 1):
+            for lanes in (2 * _LANES, _LANES // 2, 1) if is_exact else (_LANES, 1):
                 is_paired = is_exact and lanes > 1
                 partials = [
                     code.variable(type_of(work, lanes // (1 + is_paired))(0)) for _ in products
@@ -151,6 +153,8 @@ def _emit(code: Any, measure: Measure, *sides: tuple[DType, bool]) -> None:
                         code.read(start, at, dtype, lanes, work)
                         for start, dtype in zip(starts, dtypes, strict=True)
                     )
+                    for start, dtype in list(zip(starts, dtypes, strict=True))[:streams]:
+                        code.prefetch(code.add(start, INDEX(_AHEAD_BYTES)), at, dtype, lanes)
                     factors = {"a": a, "b": b, "d": subtract(a, b)}
                     for (left, right), partial in zip(map(tuple, products), partials, strict=True):
                         product = multiply(factors[left], factors[right])

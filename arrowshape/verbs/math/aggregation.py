@@ -38,7 +38,6 @@ from arrowshape.support import batching, cpus, threads
 from arrowshape.support.arrays import Array, DType
 from arrowshape.types.value_types import ARROW_TYPES, arrow_to_polars
 from arrowshape.verbs.declaring import verb_with
-from arrowshape.verbs.math.arithmetic import mul
 from arrowshape.verbs.math.reductions import floating, summing
 
 Aggregate: TypeAlias = Literal["mean", "sum", "std", "min", "max"]
@@ -53,7 +52,7 @@ def aggregated(
     column: pl.Expr, aggregate: Aggregate, weights: pl.Expr | None = None, ddof: int = 0
 ) -> pl.Expr:
     inputs, steps = chain_of(column)
-    if aggregate == "sum" and steps and steps[-1].verb is mul and steps[-1].second_columns:
+    if aggregate == "sum" and steps and steps[-1].verb.name == "mul" and steps[-1].second_columns:
         unweighted = extended(inputs[0], steps[:-1], inputs[1:-1]) if steps[:-1] else inputs[0]
         return pl.pipe_with_dtype([column, unweighted, inputs[-1]], _sum_of_products)
     given = [column] if weights is None else [column, weights]
@@ -96,7 +95,8 @@ def _resolved(
         rows = pl.struct(rows.alias("row"), weights[0][0].cast(pl.Float64).alias("weight"))
     folding = _Folding(aggregate, own, flow.column.count, dtype, ddof)
     storage = pl.Array(arrow_to_polars(output.value_type), output.count)
-    result = rows.implode().map_batches(folding, storage, is_elementwise=True)
+    # Without `first`, Polars would not know each group's result to be one value.
+    result = rows.implode().map_batches(folding, storage, is_elementwise=True).first()
     name = column.meta.output_name(raise_if_undetermined=False)
     return with_dtype(result if name is None else result.alias(name), output.polars)
 
@@ -122,7 +122,7 @@ class _Viewing(Op):
     """A row with null elements is followed by a byte for each, which says whether it is there."""
 
     null_rows = "kept"
-    block_bytes = 1 << 30  # It copies nothing, and a view's offset has 31 bits.
+    block_bytes = 1 << 27  # It copies nothing.
 
     def run(self, parts: Parts, out: Out = None) -> Rows:
         rows = fixed(parts[0])

@@ -62,10 +62,21 @@ def along_rows(
         if not isinstance(example := function(pl.col("value")), pl.Expr):
             raise TensorError(f"The function must give an expression, not {shown(example)}.")
     arrays, name = _flat(column), column.meta.output_name(raise_if_undetermined=False)
-    places = [function(arrays.arr.get(at)) for at in range(count)]
+
+    def on_each_place(rows: pl.Expr) -> pl.Expr:
+        return pl.concat_arr([function(rows.arr.get(at)) for at in range(count)])
+
+    if column.meta.is_column() and source.storage.is_flat:
+        values = on_each_place(arrays)
+    elif is_aggregate(example):  # Each mention of the rows would compute them anew.
+        values = arrays.implode().list.agg(on_each_place(pl.element())).first()
+    else:
+        both = pl.struct(rows=arrays).struct.with_fields(made=on_each_place(pl.field("rows")))
+        values = both.struct.field("made")
     # A row of nothing but nulls is a null row, as those were that the function left null.
-    result = _shaped_like(pl.concat_arr(places), source, is_aggregate(example))
-    result = extended(result, [_without_empty_rows.step()])
+    result = extended(
+        _shaped_like(values, source, is_aggregate(example)), [_without_empty_rows.step()]
+    )
     return result if name is None else result.alias(name)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, cast
 
@@ -24,7 +24,7 @@ from arrowshape.engine.flow import Flow
 from arrowshape.engine.ops import Op, Out
 from arrowshape.errors import TensorError, prefixed, shown
 from arrowshape.kernels import blas
-from arrowshape.kernels.neighbours import Matches, Tile, best_of, nearest_among, tile_rows
+from arrowshape.kernels.neighbours import Matches, best_of, nearest_among
 from arrowshape.kernels.vectors import Measure, adding_type
 from arrowshape.support import batching, cpus, parsing, threads
 from arrowshape.support.arrays import Array
@@ -38,7 +38,7 @@ from arrowshape.verbs.math.ranking import Entries
 from arrowshape.verbs.operands import Constant
 
 _MEASURES: dict[str, Measure] = {"cosine": "cosine", "dot": "dot", "distance": "differences"}
-_MOST_QUERIES = 1024
+_LEAST_QUERIES, _MOST_QUERIES = 128, 1024
 _MOST_MATCHES = 1 << 18
 """Queries go together until they fill a tile, or would hold this many matches."""
 
@@ -159,7 +159,7 @@ def nearest(
 
 
 class Search(Op):
-    is_slow = True
+    is_slow = splits_itself = True
     block_bytes = batching.HEAVY_BYTES
 
     def __init__(
@@ -170,10 +170,19 @@ class Search(Op):
 
     def run(self, parts: Parts, out: Out = None) -> Rows:
         queries, valid = _vectors(fixed(parts[0]))
-        step = max(1, min(_MOST_QUERIES, _MOST_MATCHES // self._k))
+        count = -(-len(queries) // max(1, min(_MOST_QUERIES, _MOST_MATCHES // self._k)))
+        limit = cpus.thread_limit() if len(queries) >= _LEAST_QUERIES else 1
+        if len(queries) >= _LEAST_QUERIES * limit:
+            count += -count % limit
+        pieces, by_piece = np.array_split(queries, count), {}
+
+        def search(first: int, last: int) -> bool:
+            by_piece.update({at: self._best(pieces[at]) for at in range(first, last)})
+            return False
+
         with blas.on_one_thread():
-            pieces = np.array_split(queries, -(-len(queries) // step))
-            found = [self._best(each) for each in pieces]
+            threads.split(search, count, limit, count)
+        found = [by_piece[at] for at in range(count)]
         counts = [
             np.bincount(each.queries, minlength=len(piece))
             for each, piece in zip(found, pieces, strict=True)
@@ -185,23 +194,21 @@ class Search(Op):
     def _best(self, queries: Array) -> Matches:
         """Threads that are idle, as they are for a few queries, each take a part of the items."""
         found: list[Matches] = []
-        dtype, step = (
-            NUMPY_TYPES[self._entries.score_type],
-            tile_rows(len(queries), self._item_bytes),
-        )
+        count, dtype = len(self._items), NUMPY_TYPES[self._entries.score_type]
 
-        def tiles(first: int, last: int) -> Iterator[Tile]:
-            for start in range(first, last, step):
-                yield Tile(
-                    start, *_vectors(fixed(self._items.take(start, min(last, start + step))))
-                )
+        def items(first: int, last: int) -> tuple[Array, Array | None]:
+            return _vectors(fixed(self._items.take(first, last)))
 
         def search(first: int, last: int) -> bool:
-            found.append(nearest_among(queries, tiles(first, last), self._k, self._measure, dtype))
+            found.append(
+                nearest_among(queries, items, range(first, last), self._k, self._measure, dtype)
+            )
             return False
 
-        limit = cpus.thread_limit() if len(self._items) > 2 * step else 1
-        threads.split(search, len(self._items), limit, limit)
+        if count * self._item_bytes > 2 * batching.SHARED_BYTES:
+            threads.split(search, count, cpus.thread_limit(), cpus.thread_limit())
+        else:
+            search(0, count)
         return best_of(found, self._k, self._measure)
 
 

@@ -164,7 +164,8 @@ def _measuring(flow: Flow, measure: Measure, other: object, axis: Axis, dtype: D
     vector, misfits = converted_exactly(constant.values, dtype)
     if misfits.any():
         raise TensorError(f"The vector is too large for {dtype}. Cast to a wider type first.")
-    if dtype.kind != "f" and not converted_exactly(vector, flow.dtype)[1].any():
+    is_for_bytes = flow.dtype.itemsize == 1 and not (measure == "dot" and dtype.kind == "f")
+    if is_for_bytes and not converted_exactly(vector, flow.dtype)[1].any():
         vector = vector.astype(flow.dtype)  # Bytes are multiplied fastest by bytes.
     return flow.then(output, Measuring(measure, at, dtype, vector))
 

@@ -17,7 +17,9 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
 @pytest.fixture(autouse=True)
-def _names_for_examples(doctest_namespace):
+def _names_for_examples(doctest_namespace, request):
+    if isinstance(request.node, pytest.DoctestItem):
+        doctest_namespace["folder"] = request.getfixturevalue("tmp_path")
     pixels = np.arange(144, dtype="uint8").reshape(2, 4, 6, 3)
     images = pl.Series("image", ash.from_numpy(pixels, dims="HWC", channels="RGB"))
     doctest_namespace.update(np=np, pl=pl, pa=pa, ash=ash, images=images)

@@ -5,7 +5,9 @@ from arrowshape.columns.ndarray import from_numpy, iter_numpy, to_numpy
 from arrowshape.columns.recognize import spec_of
 from arrowshape.errors import TensorError
 from arrowshape.io.scan import scan_images
+from arrowshape.io.tables.calls import scan_table, write_table
 from arrowshape.jobs.backfill import transform_file
+from arrowshape.jobs.refresh.call import refresh
 from arrowshape.models.inputs import model_input
 from arrowshape.namespace import col, stack
 from arrowshape.pipeline import Pipeline, predict
@@ -25,11 +27,14 @@ __all__ = [
     "model_input",
     "predict",
     "ray",
+    "refresh",
     "scan_images",
+    "scan_table",
     "spec_of",
     "stack",
     "to_numpy",
     "transform_file",
+    "write_table",
 ]
 
 

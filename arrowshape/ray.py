@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections import deque
-from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -13,7 +12,6 @@ import pyarrow as pa
 
 from arrowshape.engine.tables import TableJob
 from arrowshape.errors import TensorError, import_extra, shown
-from arrowshape.jobs.file_tasks import FileTask
 from arrowshape.pipeline import Pipeline, steps_of, with_devices
 from arrowshape.support import batching, cpus
 from arrowshape.types.spec import TensorSpec
@@ -199,99 +197,6 @@ def _mapped(
         options.pop("concurrency", None)
         options["compute"] = data.ActorPoolStrategy(min_size=1, max_size=most)
     return dataset.map_batches(_Actor, fn_constructor_args=(task, max(1, int(each))), **options)
-
-
-def run_tasks(
-    tasks: Sequence[FileTask], finished: Callable[[FileTask, int], object], *, on_gpus: bool = False
-) -> None:
-    """Write each task on a worker. One whose worker dies is tried again; its output is atomic."""
-    ray = import_extra("ray", "ray")
-    try:
-        if not ray.is_initialized():
-            ray.init()  # Joins the cluster at RAY_ADDRESS, if that is set.
-    except ConnectionError as error:
-        raise TensorError(
-            f"Ray's cluster cannot be reached ({error}). Check RAY_ADDRESS."
-        ) from error
-    has_model = any(steps_of(each).resources for each in tasks[0].pipelines.values())
-    results = _on_actors(ray, tasks, on_gpus) if has_model else _in_tasks(ray, tasks)
-    try:
-        with closing(results):
-            for task, nulled in results:
-                finished(task, nulled)
-    except ray.exceptions.RayError as error:
-        cause = getattr(error, "cause", None)
-        if isinstance(cause, TensorError | OSError):
-            raise cause from None
-        raise TensorError(
-            f"A Ray task failed ({cause or error}). Run the job again to finish it."
-        ) from error
-
-
-def _in_tasks(ray: Any, tasks: Sequence[FileTask]) -> Generator[tuple[FileTask, int], None, None]:
-    remote = ray.remote(num_cpus=1)(_run_task)
-    waiting = {remote.remote(task): task for task in tasks}
-    try:
-        while waiting:
-            (done,), _ = ray.wait(list(waiting))
-            nulled = ray.get(done)
-            yield waiting.pop(done), nulled
-    finally:
-        for unfinished in waiting:
-            ray.cancel(unfinished)
-
-
-def _on_actors(
-    ray: Any, tasks: Sequence[FileTask], on_gpus: bool
-) -> Generator[tuple[FileTask, int], None, None]:
-    resources = ray.cluster_resources()
-    cores, gpus = int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
-    if on_gpus and not gpus:
-        raise TensorError("Ray's cluster has no GPU. Add a node with one, or leave --device out.")
-    # A GPU's actor decodes on that GPU's share of the cores of the poorest node that has any.
-    nodes = [
-        node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("GPU")
-    ]
-    share = max(1, min(each.get("CPU", 0) // each["GPU"] for each in nodes)) if on_gpus else 1
-    make = ray.remote(num_cpus=share, num_gpus=int(on_gpus), max_restarts=3, max_task_retries=3)(
-        _FileWriter
-    )
-    actors = [make.remote() for _ in range(min(len(tasks), gpus if on_gpus else max(1, cores)))]
-    # An actor gets a task only once it has started, since the cluster may have no room for all.
-    waiting: dict[object, tuple[Any, FileTask | None]]
-    waiting = {actor.write.remote(None, on_gpus): (actor, None) for actor in actors}
-    left, unfinished = deque(tasks), len(tasks)
-    try:
-        while unfinished:
-            (done,), _ = ray.wait(list(waiting))
-            nulled = ray.get(done)
-            actor, task = waiting.pop(done)
-            if left:
-                following = left.popleft()
-                waiting[actor.write.remote(following, on_gpus)] = actor, following
-            if task is not None:
-                unfinished -= 1
-                yield task, nulled
-    finally:
-        for actor in actors:
-            ray.kill(actor)
-
-
-class _FileWriter:
-    def write(self, task: FileTask | None, on_gpu: bool) -> int:
-        if task and on_gpu:
-            placed = {
-                name: with_devices(each, lambda _: "cuda") for name, each in task.pipelines.items()
-            }
-            task = replace(task, pipelines=placed)
-        return _run_task(task) if task else 0
-
-
-def _run_task(task: FileTask) -> int:
-    with _assigned_cpus():
-        # A worker may have died just after renaming.
-        is_done = not task.overwrite and task.finding().state == "current"
-        return 0 if is_done else task.run()
 
 
 def _assigned_cpus() -> AbstractContextManager[None]:

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from arrowshape.jobs.backfill import Backfill
-from arrowshape.ray import run_tasks
+from arrowshape.jobs.on_ray import run_tasks
 from benchmarks.files import BLOCK, FORMS, TO_CHW, check, make
 from benchmarks.measure import header, race, ratio, row
 from tests.integration.local_ray import local_ray

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from functools import partial
 from typing import NoReturn
 
 from arrowshape.errors import printable
@@ -57,18 +58,7 @@ def parser() -> argparse.ArgumentParser:
         metavar="TARGET",
         help="a .parquet, .arrow or .arrows file, or a folder; run again to resume a folder",
     )
-    apply.add_argument(
-        "--into",
-        action="append",
-        metavar="NAME",
-        help="put the result in a new column; give one for each --column",
-    )
-    apply.add_argument(
-        "--keep",
-        action="append",
-        metavar="NAME",
-        help="carry this other column along, and read no more; give one for each",
-    )
+    _add_job(apply)
     apply.add_argument(
         "--beside",
         action="append",
@@ -86,39 +76,40 @@ def parser() -> argparse.ArgumentParser:
         help="write what is missing or stale, and remove outputs whose source is gone",
     )
     apply.add_argument("--overwrite", action="store_true", help="replace files that exist")
-    apply.add_argument(
-        "--dry-run",
-        action="store_true",
-        help="make every check, and print the plan and the files, but change nothing",
+
+    refresh = command(
+        "refresh",
+        "keep a table's features current, computing only the rows that changed",
+        "photos/ features.lance --decode --preprocess timm/resnet18.a1_in1k --model "
+        "resnet18.onnx --into look",
     )
-    apply.add_argument(
-        "--engine",
-        choices=("local", "ray"),
-        default="local",
-        help="ray runs a task for each file, on the cluster at RAY_ADDRESS",
-    )
-    _add_steps(apply)
-    model = apply.add_argument_group("model", "Scores the column after the other steps.")
-    model.add_argument(
-        "--model", metavar="FILE", help="an ONNX, TFLite, Keras or SavedModel path or URI"
-    )
-    model.add_argument("--input", metavar="NAME", help="the input that the column feeds")
-    model.add_argument(
-        "--output",
-        dest="outputs",
+    refresh.add_argument("source", metavar="SOURCE", help=f"{_SOURCE}; or a Delta or Lance table")
+    refresh.add_argument("target", metavar="TARGET", help="a .delta, .lance or .parquet table")
+    refresh.add_argument(
+        "--key",
         action="append",
         metavar="NAME",
-        help="the output to keep; give several for a struct",
+        help="a column that tells rows apart; path for pictures",
     )
-    model.add_argument("--batch-size", type=int, metavar="N", help="the rows in a call")
-    model.add_argument("--device", metavar="NAME", help="cpu, cuda or cuda:1, for an ONNX model")
-    model.add_argument(
-        "--quantize", action="store_true", help="use real values at quantised inputs and outputs"
-    )
+    _add_job(refresh)
 
-    model.add_argument(
-        "--cast", action="store_true", help="give a float model the integers, unscaled"
+    export = command(
+        "export",
+        "write the steps, and a model, as one ONNX file",
+        "labels.onnx --preprocess timm/resnet18.a1_in1k --model resnet18.onnx",
     )
+    export.add_argument("target", metavar="TARGET", help="the .onnx file to write")
+    export.add_argument(
+        "--spec",
+        metavar="JSON",
+        help=(
+            "each input row, as TensorSpec.to_json gives it, or a file of that; by default RGB "
+            "pixels of any size"
+        ),
+    )
+    export.add_argument("--overwrite", action="store_true", help="replace a file that exists")
+    _add_steps(export)
+    _add_model(export)
 
     show = command(
         "show",
@@ -141,17 +132,58 @@ def parser() -> argparse.ArgumentParser:
         metavar="N",
         help="how many rows to draw (default: %(default)s)",
     )
+    show.add_argument(
+        "--column", action="append", metavar="NAME", help="the column; image by default"
+    )
     _add_steps(show)
     return root
 
 
-def _add_steps(command: argparse.ArgumentParser) -> None:
+def _add_job(command: argparse.ArgumentParser) -> None:
+    repeated = partial(command.add_argument, action="append", metavar="NAME")
+    repeated("--column", help="a column to transform; image by default, where images are decoded")
+    repeated("--into", help="put the result in a new column; give one for each --column")
+    repeated("--keep", help="carry this other column along, and read no more; give one for each")
     command.add_argument(
-        "--column",
+        "--dry-run", action="store_true", help="make every check, and say what would be done"
+    )
+    command.add_argument(
+        "--engine",
+        choices=("local", "ray"),
+        default="local",
+        help="ray computes on the cluster at RAY_ADDRESS",
+    )
+    _add_steps(command)
+    _add_model(command)
+
+
+def _add_model(command: argparse.ArgumentParser) -> None:
+    model = command.add_argument_group("model", "Scores the column after the other steps.")
+    model.add_argument(
+        "--model", metavar="FILE", help="an ONNX, TFLite, Keras or SavedModel path or URI"
+    )
+    model.add_argument("--input", metavar="NAME", help="the input that the column feeds")
+    model.add_argument(
+        "--output",
+        dest="outputs",
         action="append",
         metavar="NAME",
-        help="the column; image by default, where images are decoded; apply takes several",
+        help="the output to keep; give several for a struct",
     )
+    model.add_argument("--batch-size", type=int, metavar="N", help="the rows in a call")
+    model.add_argument("--device", metavar="NAME", help="cpu, cuda or cuda:1, for an ONNX model")
+    model.add_argument(
+        "--quantize", action="store_true", help="use real values at quantised inputs and outputs"
+    )
+    model.add_argument(
+        "--cast", action="store_true", help="give a float model the integers, unscaled"
+    )
+    model.add_argument(
+        "--then", metavar="FILE", help="a saved pipeline to run on the model's output"
+    )
+
+
+def _add_steps(command: argparse.ArgumentParser) -> None:
     steps = command.add_argument_group(
         "steps", "A saved pipeline, or flags, which run in the order listed here."
     )

@@ -6,12 +6,11 @@ import glob
 import json
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import pyarrow as pa
 
-from arrowshape import ray
 from arrowshape.cli.steps import columns_from, pipeline_from
 from arrowshape.columns.recognize import extension_name
 from arrowshape.engine.tables import column_at, field_at, field_path
@@ -25,6 +24,8 @@ from arrowshape.io.readers import open_source, sources_in
 from arrowshape.io.readers.base import Budget, reading
 from arrowshape.jobs import overlap
 from arrowshape.jobs.backfill import Backfill
+from arrowshape.jobs.on_ray import run_tasks
+from arrowshape.jobs.refresh import call
 from arrowshape.pipeline import Pipeline, with_devices
 from arrowshape.preview import contact_sheet
 from arrowshape.support import parsing
@@ -39,19 +40,12 @@ def inspect(arguments: Namespace) -> None:
 
 
 def apply(arguments: Namespace) -> None:
-    columns, pipeline = columns_from(arguments), pipeline_from(arguments)
-    if pipeline is None:
-        raise TensorError(
-            "There are no steps to apply. Give --pipeline FILE, or flags such as --permute CHW."
-        )
-    engine = None
+    columns, pipeline, engine = columns_from(arguments), _steps_from(arguments), None
     if arguments.engine == "ray":
         # Each worker has a GPU of its own, and the driver needs none.
-        engine = partial(ray.run_tasks, on_gpus=(arguments.device or "cpu").lower() != "cpu")
+        engine = partial(run_tasks, on_gpus=(arguments.device or "cpu").lower() != "cpu")
         pipeline = with_devices(pipeline, lambda _: None)
-    names = arguments.into or []
-    if names and len(names) != len(columns):
-        raise TensorError(f"There are {len(columns)} columns. Give --into once for each, or never.")
+    names = _new_names(arguments, columns)
     job = Backfill(
         arguments.source,
         arguments.target,
@@ -88,6 +82,43 @@ def apply(arguments: Namespace) -> None:
             print(verb, printable(path))
     print(f"Would write {_counted(len(report.written), 'file')} to {target}")
     print(f"Would keep {_counted(len(report.kept), 'file')}, and remove {len(report.removed):,}")
+
+
+def refresh(arguments: Namespace) -> None:
+    columns, pipeline = columns_from(arguments), _steps_from(arguments)
+    names = _new_names(arguments, columns) or columns
+    report = call.refresh(
+        arguments.source,
+        arguments.target,
+        {name: (column, pipeline) for name, column in zip(names, columns, strict=True)},
+        key=arguments.key,
+        columns=arguments.keep or (),
+        dry_run=arguments.dry_run,
+        progress=sys.stderr.isatty(),
+        engine=arguments.engine,
+    )
+    counts = ", ".join(
+        f"{getattr(report, name):,} {name}"
+        for name in ("added", "changed", "removed", "kept", "computed")
+    )
+    print(f"{'Rows that would be' if arguments.dry_run else 'Rows'}: {counts}")
+    for key in report.nulled:
+        print("Nulled", printable(key))
+
+
+def _steps_from(arguments: Namespace) -> Pipeline:
+    if (pipeline := pipeline_from(arguments)) is None:
+        raise TensorError(
+            "There are no steps to apply. Give --pipeline FILE, or flags such as --permute CHW."
+        )
+    return pipeline
+
+
+def _new_names(arguments: Namespace, columns: Sequence[str]) -> list[str]:
+    names = arguments.into or []
+    if names and not len(names) == len(set(names)) == len(columns):
+        raise TensorError(f"There are {len(columns)} columns. Give --into once for each, or never.")
+    return names
 
 
 def show(arguments: Namespace) -> None:

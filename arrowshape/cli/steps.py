@@ -32,11 +32,12 @@ _FOR_A_MODEL = {
     "quantize": "quantize",
     "device": "device",
     "cast": "cast",
+    "then": "then",
 }
 
 
 def columns_from(arguments: Namespace) -> list[str]:
-    if arguments.column is None and not arguments.decode and arguments.command == "apply":
+    if arguments.column is None and not arguments.decode and arguments.command != "show":
         raise TensorError("--column is required. Name the column to transform.")
     return list(dict.fromkeys(arguments.column or ["image"]))
 
@@ -59,13 +60,7 @@ def pipeline_from(arguments: Namespace) -> Pipeline | None:
             raise TensorError(
                 f"--pipeline and --{name.replace('_', '-')} both give the steps. Use one."
             )
-        saved = located(arguments.pipeline, "--pipeline")
-        # A local one may be a pipe.
-        with (
-            Path(saved.path).open("rb") if saved.is_local else saved.open() as file,
-            prefixed(str(saved)),
-        ):
-            pipeline = pipeline.then(Pipeline.from_json(file.read(MAX_PIPELINE_BYTES + 1)))
+        pipeline = pipeline.then(_saved(arguments.pipeline, "--pipeline"))
     if given & {"retype", "dims", "channels"}:
         shape = None if arguments.retype is None else parse_shape(arguments.retype)
         dims, channels = (
@@ -94,9 +89,21 @@ def pipeline_from(arguments: Namespace) -> Pipeline | None:
         )
     elif stray := sorted(given & _FOR_A_MODEL.keys()):
         raise TensorError(f"--{_FOR_A_MODEL[stray[0]]} is for a model. Give --model FILE too.")
+    if "then" in given:
+        pipeline = pipeline.then(_saved(arguments.then, "--then"))
     if arguments.canonical or arguments.packed:
         pipeline = pipeline.to_packed() if arguments.packed else pipeline.to_canonical()
     return None if pipeline == Pipeline() and "pipeline" not in given else pipeline
+
+
+def _saved(path: str, flag: str) -> Pipeline:
+    saved = located(path, flag)
+    # A local one may be a pipe.
+    with (
+        Path(saved.path).open("rb") if saved.is_local else saved.open() as file,
+        prefixed(str(saved)),
+    ):
+        return Pipeline.from_json(file.read(MAX_PIPELINE_BYTES + 1))
 
 
 def _resizing(text: str) -> Pipeline:

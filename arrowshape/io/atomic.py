@@ -18,10 +18,14 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
+import pyarrow as pa
+
 from arrowshape.errors import TensorError
 from arrowshape.io import file_systems
 from arrowshape.io.access import Access
+from arrowshape.io.compaction import own_bytes
 from arrowshape.io.locations import Location
+from arrowshape.support import batching
 
 _TEMPORARY = re.compile(r"\.arrowshape-((?:[0-9a-f]{16}-){1,2})[0-9a-f]{32}\.tmp")
 
@@ -74,7 +78,7 @@ def atomically(
     target: Location, *, overwrite: bool, access: Access, staging: Staging | None = None
 ) -> Iterator[IO[bytes]]:
     """Write under a hidden name, or on Linux under none, and rename once all is written."""
-    inside = target.parent / _temporary_name(target.name)
+    inside = temporary_beside(target)
     temporary = staging.name_for(target) if staging else inside
 
     def check() -> None:
@@ -103,6 +107,26 @@ def atomically(
         raise
 
 
+def temporary_beside(target: Location) -> Location:
+    return target.parent / _temporary_name(target.name)
+
+
+def paced(groups: Iterable[pa.Table], file: IO[bytes], target: Location) -> Iterator[pa.Table]:
+    """Keep the store in step. An upload would queue all it is given, and a disk idle until sync."""
+    waiting = sent = 0
+    for group in groups:
+        waiting += own_bytes(group)
+        yield group
+        del group  # One huge row is best held just once.
+        if waiting > batching.TASK_BYTES:
+            file.flush()
+            waiting = 0
+            if target.is_local and sys.platform == "linux":
+                # This starts to write these pages, and drops none, since all are dirty.
+                os.posix_fadvise(file.fileno(), sent, 0, os.POSIX_FADV_DONTNEED)
+                sent = file.tell()
+
+
 def is_leftover(name: str) -> bool:
     return _TEMPORARY.fullmatch(name.rpartition("/")[2]) is not None
 
@@ -116,6 +140,13 @@ def remove_leftovers(targets: Iterable[Location]) -> None:
         for name in folder.walk(recursive=False) if folder.is_dir() else ():
             if (found := _TEMPORARY.fullmatch(name)) and found[1] in keys:
                 _discard(folder / name)
+
+
+def remove_leftover_folders(target: Location) -> None:
+    """Each is first renamed, so that a job that is still writing it fails as a whole."""
+    for folder in Path(target.parent.path).glob(f".arrowshape-{_key(target.name)}*.tmp"):
+        with suppress(OSError):
+            shutil.rmtree(folder.rename(temporary_beside(target).path))
 
 
 def check_writable(target: Location) -> None:

@@ -78,6 +78,15 @@ def recast(array: pa.Array, kind: pa.DataType) -> pa.Array:
     return _with_children(array, kind, recast) if kind.num_fields else array.cast(kind)
 
 
+def without_view_types(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, without_view_types(kind.value_type), kind.ordered)
+    if isinstance(kind, pa.ExtensionType) and kind.storage_type in WITHOUT_VIEWS:
+        storage = WITHOUT_VIEWS[kind.storage_type]
+        return kind.__arrow_ext_deserialize__(storage, kind.__arrow_ext_serialize__())
+    return WITHOUT_VIEWS.get(kind, kind)
+
+
 def _without_views(kind: pa.DataType) -> pa.DataType:
     if isinstance(kind, pa.BaseExtensionType):
         plain = retyped(kind.storage_type, _without_views)

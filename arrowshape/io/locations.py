@@ -10,13 +10,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
+from urllib.parse import urlparse
+from urllib.request import url2pathname
 
 import pyarrow as pa
 
 from arrowshape.errors import TensorError, printable, shown
 from arrowshape.io import file_systems
 from arrowshape.support import parsing
-from arrowshape.support.change_time import changed_at
+from arrowshape.support.change_time import changed_at, wait_past
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -136,6 +138,14 @@ class Location:
         finally:
             os.close(descriptor)
 
+    def write(self, data: bytes | memoryview) -> None:
+        """A reader may see it cut short. `atomic.py` writes what must be whole."""
+        if self.is_local:
+            Path(self.path).write_bytes(data)
+            return
+        with self.filesystem.open_output_stream(self.path, compression=None) as file:
+            file.write(data)
+
     def walk(self, *, recursive: bool = True, refuses_dangling_links: bool = False) -> list[str]:
         """List the files in a folder, by their paths within it, in order."""
         if self.is_local:
@@ -195,6 +205,20 @@ def all_located(
 ) -> list[Location]:
     listed: Any = parsing.items(values, what, 1 << 26) if parsing.is_list(values) else [values]
     return [located(each, what, filesystem) for each in listed]
+
+
+def local_location(uri: str) -> Location | None:
+    """Give the place on this machine that another library's path or URI names, if it does."""
+    if uri.startswith("file:"):
+        return Location(str(Path(url2pathname(urlparse(uri).path))))
+    return None if _URI.match(uri) else Location(uri)
+
+
+def settled_stamp(file: Location) -> tuple[object, ...]:
+    """Give a stamp that any later write must change."""
+    if local := file.on_disk():
+        wait_past(changed_at(local.path))
+    return file.stamp()
 
 
 def is_hidden(relative: str) -> bool:

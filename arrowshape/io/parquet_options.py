@@ -99,6 +99,15 @@ def chosen(schema: pa.Schema, source: Source, work: ColumnWork) -> dict[str, Any
     }
 
 
+def for_new(schema: pa.Schema) -> dict[str, Any]:
+    """Choose the options for columns that come from no Parquet file."""
+    trial = _written_schema(schema, {})
+    leaves = [trial.column(at) for at in range(len(trial))]
+    small = [leaf.path for leaf in leaves if not _is_bulk(leaf, is_written=True)]
+    of_bytes = [leaf.path for leaf in leaves if "bitWidth=8" in str(leaf.logical_type)]
+    return {"use_dictionary": sorted({*small, *of_bytes}), "write_statistics": small}
+
+
 def check_for_ipc(source: Source, work: ColumnWork) -> None:
     """Refuse a Parquet column that reaches Arrow as bare bytes."""
     for place, leaf in _stored_leaves(source, work):

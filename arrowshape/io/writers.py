@@ -11,10 +11,9 @@ import pyarrow.parquet as pq
 
 from arrowshape.io import parquet_options, spark
 from arrowshape.io.column_work import ColumnWork
-from arrowshape.io.compaction import recast, retyped, with_used_dictionaries
+from arrowshape.io.compaction import recast, retyped, with_used_dictionaries, without_view_types
 from arrowshape.io.readers.base import Format, Source
 from arrowshape.io.readers.ipc import Ipc
-from arrowshape.types.value_types import WITHOUT_VIEWS
 
 RECEIPT_KEYS = b"arrowshape.receipt", b"arrowshape.receipt.stamp"
 """Each has a value of 64 hexadecimal digits."""
@@ -104,17 +103,10 @@ class _Filling:
 def _for_parquet(kind: pa.DataType) -> pa.DataType:
     """The writer takes no views within another type, which is where Polars has them."""
     return (
-        retyped(kind, _without_views) if kind.num_fields or pa.types.is_dictionary(kind) else kind
+        retyped(kind, without_view_types)
+        if kind.num_fields or pa.types.is_dictionary(kind)
+        else kind
     )
-
-
-def _without_views(kind: pa.DataType) -> pa.DataType:
-    if pa.types.is_dictionary(kind):
-        return pa.dictionary(kind.index_type, _without_views(kind.value_type), kind.ordered)
-    if isinstance(kind, pa.ExtensionType) and kind.storage_type in WITHOUT_VIEWS:
-        storage = WITHOUT_VIEWS[kind.storage_type]
-        return kind.__arrow_ext_deserialize__(storage, kind.__arrow_ext_serialize__())
-    return WITHOUT_VIEWS.get(kind, kind)
 
 
 def _cast(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:

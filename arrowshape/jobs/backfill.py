@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -18,6 +17,7 @@ from arrowshape.jobs.file_tasks import FileTask, Survey
 from arrowshape.jobs.null_columns import NullColumns
 from arrowshape.jobs.orphans import Others
 from arrowshape.jobs.pairing import paired
+from arrowshape.jobs.progress import progress_bar
 from arrowshape.jobs.receipts import Finding, Receipts, remember
 from arrowshape.jobs.report import Report
 from arrowshape.jobs.side_by_side import run_tasks_here
@@ -267,14 +267,9 @@ class Backfill:
 
     def _write(self, tasks: Sequence[FileTask], progress: bool, engine: Engine | None) -> int:
         """Give the number of rows that were made null."""
-        from tqdm import tqdm
 
         surveys = [self.surveys[task.source] for task in tasks]
-        width, height = shutil.get_terminal_size()  # tqdm would draw nothing where a size is 0.
-        total = sum(each.rows for each in surveys)
-        with tqdm(
-            total=total, unit=" rows", disable=not progress, ncols=width, nrows=height
-        ) as bar:
+        with progress_bar(sum(each.rows for each in surveys), progress) as bar:
             if engine is None:
                 return run_tasks_here(tasks, surveys, bar.update)
             counts = []

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -16,7 +14,7 @@ from arrowshape.columns.results import row_bytes_of
 from arrowshape.engine.runs import Run
 from arrowshape.errors import RowError, TensorError, renumbered
 from arrowshape.io.access import Access, access_for
-from arrowshape.io.atomic import Staging, atomically
+from arrowshape.io.atomic import Staging, atomically, paced
 from arrowshape.io.column_work import ColumnWork
 from arrowshape.io.compaction import detached, own_bytes
 from arrowshape.io.file_rows import FileRows
@@ -114,7 +112,7 @@ class FileTask:
                     _row_groups(source, work, nulled.append, progress, check) as groups,
                 ):
                     try:
-                        sink.write(file, _paced(groups, file, self.target), receipt)
+                        sink.write(file, paced(groups, file, self.target), receipt)
                     finally:  # A change is also the likelier cause of any failure.
                         if stamp:
                             self.source.check_unchanged(stamp)
@@ -156,22 +154,6 @@ class FileTask:
                 f".arrows."
             )
         return format
-
-
-def _paced(groups: Iterable[pa.Table], file: IO[bytes], target: Location) -> Iterator[pa.Table]:
-    """Keep the store in step. An upload would queue all it is given, and a disk idle until sync."""
-    waiting = sent = 0
-    for group in groups:
-        waiting += own_bytes(group)
-        yield group
-        del group  # One huge row is best held just once.
-        if waiting > batching.TASK_BYTES:
-            file.flush()
-            waiting = 0
-            if target.is_local and sys.platform == "linux":
-                # This starts to write these pages, and drops none, since all are dirty.
-                os.posix_fadvise(file.fileno(), sent, 0, os.POSIX_FADV_DONTNEED)
-                sent = file.tell()
 
 
 @contextmanager

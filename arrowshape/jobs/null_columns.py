@@ -22,7 +22,7 @@ class NullColumns:
         try:
             return task, task.check()
         except TensorError:
-            untyped = [each.name for each in _transformed(task) if _is_untyped(each.type)]
+            untyped = [each.name for each in _transformed(task) if is_untyped(each.type)]
             fields = [field for name in untyped if (field := self._elsewhere(name))]
             if not fields:
                 raise
@@ -32,7 +32,7 @@ class NullColumns:
     def _elsewhere(self, name: str) -> pa.Field | None:
         if name not in self._fields:
             fields = (each for task in self._tasks for each in _transformed(task))
-            typed = (each for each in fields if each.name == name and not _is_untyped(each.type))
+            typed = (each for each in fields if each.name == name and not is_untyped(each.type))
             self._fields[name] = next((each.with_nullable(True) for each in typed), None)
         return self._fields[name]
 
@@ -42,5 +42,5 @@ def _transformed(task: FileTask) -> list[pa.Field]:
         return [each for each in source.schema if each.name in task.pipelines]
 
 
-def _is_untyped(kind: pa.DataType) -> bool:
-    return _is_untyped(kind.value_type) if is_list(kind) else bool(pa.types.is_null(kind))
+def is_untyped(kind: pa.DataType) -> bool:
+    return is_untyped(kind.value_type) if is_list(kind) else bool(pa.types.is_null(kind))

@@ -29,7 +29,7 @@ KEY, STAMP_KEY = RECEIPT_KEYS
 """The second vouches for the receipt while the source has the same stamp, which spares a read."""
 
 _STAMP_ATTRIBUTE = "user.arrowshape.receipt.stamp"
-_REVISIONS_KNOWN = 1
+REVISIONS_KNOWN = 1
 """Raise this with each new revision, so that older stamps vouch only for plans that have none."""
 _PIECE_BYTES = 1 << 20
 _TAIL_BYTES = 1 << 12
@@ -58,7 +58,7 @@ class Receipts:
         work = sorted(
             (column, into.get(column), described(each)) for column, each in pipelines.items()
         )
-        self._job = _hashed(work if columns is None else (work, sorted(columns)))
+        self._job = hashed(work if columns is None else (work, sorted(columns)))
         self._first_format = None
         has_model = any(steps_of(each).resources for each in pipelines.values())
         if not into and columns is None and not has_model:
@@ -92,15 +92,15 @@ class Receipts:
             return Finding("missing")
         if (found := (notes := notes_of(target)).get(KEY)) is None:
             return Finding("foreign")
-        stamp, vouchers = _stamp(source), (notes.get(STAMP_KEY), _remembered(target))
+        stamp, vouchers = _stamp(source), (notes.get(STAMP_KEY), remembered(target))
         if stamp and self._vouching(stamp, found) in vouchers:
             return Finding("current")
         if not (revisions := revised()):
-            if stamp and _hashed((stamp, self._job, found)) in vouchers:
+            if stamp and hashed((stamp, self._job, found)) in vouchers:
                 return Finding("current", self._vouching(stamp, found))
             # Receipts of the first format knew a source by its size and time alone.
             first = source.is_file() and self._first_format
-            if first and found == _hashed((*source.stamp()[:2], first)):
+            if first and found == hashed((*source.stamp()[:2], first)):
                 return Finding("current")
         fresh = self._notes(source, revisions)
         return Finding("current", fresh.get(STAMP_KEY)) if fresh[KEY] == found else Finding("stale")
@@ -111,13 +111,13 @@ class Receipts:
         if (local := source.on_disk()) and local.is_file():
             wait_past(changed_at(local.path))
         stamp = _stamp(source)
-        receipt = _hashed((_contents(source, abandoned), self._job, *revisions))
+        receipt = hashed((_contents(source, abandoned), self._job, *revisions))
         return (
             {KEY: receipt, STAMP_KEY: self._vouching(stamp, receipt)} if stamp else {KEY: receipt}
         )
 
     def _vouching(self, stamp: object, receipt: bytes) -> bytes:
-        return _hashed((stamp, self._job, receipt, _REVISIONS_KNOWN))
+        return hashed((stamp, self._job, receipt, REVISIONS_KNOWN))
 
 
 def notes_of(output: Location) -> Notes:
@@ -133,7 +133,7 @@ def remember(target: Location, stamp: bytes) -> None:
             os.setxattr(target.path, _STAMP_ATTRIBUTE, stamp)
 
 
-def _remembered(target: Location) -> bytes | None:
+def remembered(target: Location) -> bytes | None:
     if target.is_local and hasattr(os, "getxattr"):
         with suppress(OSError):
             return os.getxattr(target.path, _STAMP_ATTRIBUTE)
@@ -152,12 +152,12 @@ def _stamp(source: Location) -> object:
         return stamp, zlib.crc32(file.read())
 
 
-def described(pipeline: Pipeline) -> list[object]:
+def described(pipeline: Pipeline, *, in_full: bool = False) -> list[object]:
     """Give all that a pipeline's results depend on. Receipts hash its `repr`, so that stays."""
-    return [_step_described(step) for step in steps_of(pipeline)]
+    return [_step_described(step, in_full) for step in steps_of(pipeline)]
 
 
-def _step_described(step: Step) -> object:
+def _step_described(step: Step, in_full: bool) -> object:
     if not step.resources:
         return saved.line(step.replacing(InMemory, InMemory.digest))
     usual = (
@@ -165,7 +165,8 @@ def _step_described(step: Step) -> object:
         *(step[name] for name in ("input", "output", "batch_size", "quantize")),
     )
     # Released receipts hash these five alone.
-    return (*usual, *filter(None, (step["returns"], step["version"])))
+    later = (step["version"], step["cast"]) if in_full or step["version"] else None
+    return (*usual, *filter(None, (step["returns"], later)))
 
 
 def _contents(source: Location, abandoned: threading.Event | None) -> object:
@@ -182,5 +183,5 @@ def _contents(source: Location, abandoned: threading.Event | None) -> object:
         return file.size(), checksum
 
 
-def _hashed(value: object) -> bytes:
+def hashed(value: object) -> bytes:
     return hashlib.sha256(repr(value).encode()).hexdigest().encode()

@@ -62,7 +62,7 @@ class Code(ir.IRBuilder):  # type: ignore[misc]
         return [self.integer(self.function.args[0], INDEX(at)) for at in range(count)]
 
     def integer(self, address: Value, at: Value) -> Value:
-        return self.load(self._place(address, at, INDEX), typ=INDEX)
+        return self.load(self._place(address, at, INDEX), typ=INDEX, align=1)
 
     def write_integer(self, address: Value, at: Value, value: Value) -> None:
         self.store(value, self._place(address, at, INDEX))

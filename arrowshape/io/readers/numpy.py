@@ -162,13 +162,16 @@ class ArrayFiles(Source):
         return repr(path_text(self._files[row]))
 
     def batches(self, budget: Budget, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
-        widths = np.maximum(self._row_bytes, budget.row_bytes)
+        for batch in self.batches_of(np.arange(len(self._files)), budget):
+            yield batch if columns is None else batch.select(columns)
+
+    def batches_of(self, places: Array, budget: Budget) -> Iterator[pa.RecordBatch]:
+        widths = np.maximum(self._row_bytes[places], budget.row_bytes)
         for start, stop in batching.cuts(len(widths), widths, budget.nbytes):
-            files = self._files[start:stop]
+            files = [self._files[at] for at in places[start:stop]]
             arrays = [np.load(io.BytesIO(read_file(each))) for each in files]
             values = [[*map(path_text, files)], from_numpy(arrays, spec=self._spec)]
-            batch = pa.record_batch(values, schema=self.schema)
-            yield batch if columns is None else batch.select(columns)
+            yield pa.record_batch(values, schema=self.schema)
 
     def _header(self, file: Location) -> tuple[DType, tuple[int, ...]]:
         with prefixed(str(file)), file.open() as stream, reading():

@@ -1,0 +1,52 @@
+"""Frames and Arrow streams, as tables of bounded size in their own types."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from arrowshape.errors import TensorError
+from arrowshape.io.compaction import own_bytes
+from arrowshape.io.readers.base import Budget
+from arrowshape.io.tables.base import usual_row_bytes
+from arrowshape.io.tables.forms import as_schema, own_schema
+
+
+class Frame:
+    """A `LazyFrame` is run, and a stream is read, only as its tables are asked for."""
+
+    def __init__(self, data: Any, what: str) -> None:
+        self.can_repeat = isinstance(data, pl.DataFrame | pl.LazyFrame | pa.Table)
+        if isinstance(data, pl.DataFrame | pl.LazyFrame):
+            self._data: Any = data.lazy()
+            self._given = pl.DataFrame(schema=data.collect_schema()).to_arrow().schema
+        elif hasattr(data, "__arrow_c_stream__"):
+            self._data = data if self.can_repeat else pa.RecordBatchReader.from_stream(data)
+            self._given = self._data.schema
+        else:
+            raise TensorError(
+                f"{what} must be a Polars frame or an Arrow stream, not a {type(data).__name__}."
+            )
+        if len(set(self._given.names)) < len(self._given):
+            raise TensorError(f"Two columns of {what} share a name. Rename one.")
+        self.schema = own_schema(self._given)
+
+    def tables(self, columns: Sequence[str], budget: Budget) -> Iterator[pa.Table]:
+        wanted = pa.schema(self.schema.field(name) for name in columns)
+        if isinstance(self._data, pl.LazyFrame):
+            rows = budget.rows(usual_row_bytes(wanted), 1)
+            frames = self._data.select(pl.selectors.by_name(columns)).collect_batches(
+                chunk_size=rows
+            )
+            given = (each.to_arrow() for each in frames)
+        else:
+            given = (
+                each.select(columns) for each in ([self._data] if self.can_repeat else self._data)
+            )
+        for table in given:
+            step = budget.rows(own_bytes(table), len(table))
+            for start in range(0, len(table), step):
+                yield as_schema(table.slice(start, step), self._given, wanted)

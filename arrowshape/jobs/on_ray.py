@@ -1,0 +1,132 @@
+"""Run a job's work on Ray. Ray is imported on use, and never started by importing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+from arrowshape.errors import TensorError, import_extra
+from arrowshape.jobs.file_tasks import FileTask
+from arrowshape.pipeline import with_devices
+from arrowshape.support import cpus
+
+Token = TypeVar("Token")
+
+
+def run_tasks(
+    tasks: Sequence[FileTask], finished: Callable[[FileTask, int], object], *, on_gpus: bool = False
+) -> None:
+    """Write each file on a worker. One whose worker dies is tried again; its output is atomic."""
+    with closing(Actors(partial(_written, on_gpus), on_gpus=on_gpus, most=len(tasks))) as actors:
+        for task, nulled in actors.results((task, task) for task in tasks):
+            finished(task, nulled)
+
+
+def _written(on_gpu: bool, task: FileTask) -> int:
+    if on_gpu:
+        placed = {
+            name: with_devices(each, lambda _: "cuda") for name, each in task.pipelines.items()
+        }
+        task = replace(task, pipelines=placed)
+    # A worker may have died just after renaming.
+    is_done = not task.overwrite and task.finding().state == "current"
+    return 0 if is_done else task.run()
+
+
+class Actors:
+    """One for each core or GPU. Each unpickles the function once, and so loads a model once."""
+
+    def __init__(
+        self, function: Callable[[Any], Any], *, on_gpus: bool, most: int | None = None
+    ) -> None:
+        self._ray = import_extra("ray", "ray")
+        self._function, self._on_gpus, self._most = function, on_gpus, most
+        self._all: list[Any] = []
+        self._idle: list[Any] = []
+        self._waiting: dict[object, tuple[Any, list[Any]]] = {}
+
+    def results(
+        self, works: Iterable[tuple[Token, object]]
+    ) -> Generator[tuple[Token, Any], None, None]:
+        """Give each token with the result of its argument, in the order in which they finish."""
+        ray, unfinished = self._ray, 0
+        try:
+            for token, argument in works:
+                if not self._all:
+                    self._start()
+                while not self._idle:
+                    for finished in self._next():
+                        unfinished -= 1
+                        yield finished
+                actor = self._idle.pop()
+                self._waiting[actor.do.remote(argument)], unfinished = (
+                    (actor, [token]),
+                    unfinished + 1,
+                )
+            while unfinished:
+                for finished in self._next():
+                    unfinished -= 1
+                    yield finished
+        except ray.exceptions.RayError as error:
+            cause = getattr(error, "cause", None)
+            if isinstance(cause, TensorError | OSError):
+                raise cause from None
+            raise TensorError(
+                f"A Ray task failed ({cause or error}). Run the job again to finish it."
+            ) from error
+
+    def close(self) -> None:
+        for actor in self._all:
+            self._ray.kill(actor)
+
+    def _next(self) -> list[tuple[Any, Any]]:
+        (done,), _ = self._ray.wait(list(self._waiting))
+        result, (actor, tokens) = self._ray.get(done), self._waiting.pop(done)
+        self._idle.append(actor)
+        return [(token, result) for token in tokens]
+
+    def _start(self) -> None:
+        ray, on_gpus = self._ray, self._on_gpus
+        try:
+            if not ray.is_initialized():
+                ray.init()  # Joins the cluster at RAY_ADDRESS, if that is set.
+        except ConnectionError as error:
+            raise TensorError(
+                f"Ray's cluster cannot be reached ({error}). Check RAY_ADDRESS."
+            ) from error
+        count = int(ray.cluster_resources().get("GPU" if on_gpus else "CPU", 0))
+        if on_gpus and not count:
+            raise TensorError(
+                "Ray's cluster has no GPU. Add a node with one, or leave the device out."
+            )
+        # A GPU's actor decodes on that GPU's share of the cores of the poorest node that has any.
+        nodes = [
+            node["Resources"]
+            for node in ray.nodes()
+            if node["Alive"] and node["Resources"].get("GPU")
+        ]
+        share = max(1, min(each.get("CPU", 0) // each["GPU"] for each in nodes)) if on_gpus else 1
+        make = ray.remote(
+            num_cpus=share, num_gpus=int(on_gpus), max_restarts=3, max_task_retries=3
+        )(_Actor)
+        self._all = [
+            make.remote(self._function, int(share))
+            for _ in range(max(1, min(count, self._most or count)))
+        ]
+        # An actor gets work only once it has started, since the cluster may have no room for all.
+        self._waiting = {actor.start.remote(): (actor, []) for actor in self._all}
+
+
+class _Actor:
+    def __init__(self, function: Callable[[Any], Any], threads: int) -> None:
+        self._function, self._threads = function, threads
+
+    def start(self) -> None:
+        pass
+
+    def do(self, argument: object) -> object:
+        with cpus.limited_to(self._threads):
+            return self._function(argument)

@@ -1,0 +1,1 @@
+"""`refresh`: keep a table's features current, row by row."""

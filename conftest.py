@@ -10,6 +10,8 @@ from hypothesis import HealthCheck, settings
 
 import arrowshape as ash
 
+pytest.register_assert_rewrite("tests.helpers", "tests.tables")
+
 _UNTIMED = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=150, derandomize=True, **_UNTIMED)
 settings.register_profile("long", max_examples=20_000, derandomize=True, **_UNTIMED)

@@ -79,10 +79,10 @@ def test_columns_survive_the_stores_own_writes(kind):
     ash.write_table(frame[3:], table_at(kind), mode="append")
     if kind == "delta":
         table = deltalake.DeltaTable("t.delta")
-        rows = pa.table(table.scan()).sort_by("id")
+        rows = pa.table(table.scan(predicate="id < 2"))
         table.delete("id = 1")
         table.merge(
-            rows[:2], "a.id = b.id", "a", "b"
+            rows, "a.id = b.id", "a", "b"
         ).when_matched_update_all().when_not_matched_insert_all().execute()
         table.update({"id": "id + 10"}, predicate="id = 5")
     elif kind == "lance":
@@ -122,7 +122,7 @@ def test_other_readers_see_float_vectors_as_numbers(kind, storage):
     if kind == "delta":
         assert pl.read_delta("t.delta").sort("id")["v"].to_list() == values.tolist()
     files = [str(each) for each in Path().rglob("*.parquet")]
-    assert duckdb.read_parquet(files).aggregate("sum(v[1])").fetchone() == (values[:, 0].sum(),)
+    assert duckdb.read_parquet(files).aggregate("sum(v[1])").fetchall() == [(values[:, 0].sum(),)]
 
 
 def test_delta_tables_of_other_writers():

@@ -161,7 +161,9 @@ class LanceStore(Store):
                 for file in fragment.files:
                     file.fields = [each if each in kept else _TOMBSTONE for each in file.fields]
                 fragment.files = [each for each in fragment.files if kept.intersection(each.fields)]
-                fragment.files.append(_new_file(part.handle, stored, written, tables))
+                # Writing holds a fragment's object for itself, and the rows come from this one.
+                writer = self._dataset.get_fragment(part.handle.fragment_id)
+                fragment.files.append(_new_file(writer, stored, written, tables))
                 touched.append(fragment)
                 modified |= new
             note = noted([*map(files_of, fragments.values())])

@@ -50,7 +50,8 @@ def read(table, key="id"):
 
 def assert_same(found, expected):
     assert found.schema == expected.schema
-    assert found.to_dicts() == expected.to_dicts()
+    for name in found.columns:
+        assert (name, found[name].to_list()) == (name, expected[name].to_list())
 
 
 def every_kind_of_column(count=6):
@@ -258,6 +259,7 @@ def check_refusals(target):
     with pytest.raises(ash.TensorError, match="not this job's"):
         ash.refresh(good, table_at(target, "theirs"), {"y": y}, key="id")
     ash.refresh(good, table_at(target), {"y": y, "z": y}, key="id", columns=["note"])
+    table = table_at(target)
     version, files = version_of(target), {*Path().rglob("*")}
     for source, features, key, cause in [
         (good.with_columns(id=pl.Series([1, None])), "yz", "id", "'id' is null"),
@@ -270,8 +272,8 @@ def check_refusals(target):
         (good.with_columns(x=pl.Series([[1, 2], [3]])), "yz", "id", "whose key is 2 has 1 values"),
     ]:
         with pytest.raises(ash.TensorError, match=cause):
-            ash.refresh(source, table_at(target), dict.fromkeys(features, y), key=key)
-    assert (version_of(target), {*Path().rglob("*")}) == (version, files)
+            ash.refresh(source, table, dict.fromkeys(features, y), key=key)
+    assert ({*Path().rglob("*")}, version_of(target)) == (files, version)
     report = ash.refresh(
         good, table_at(target), {"y": y, "z": ("x", P.retype(2).sum()), "w": y}, key="id"
     )

@@ -41,6 +41,8 @@ from arrowshape.types.value_types import NUMPY_TYPES, WITHOUT_VIEWS
 TAG = b"arrowshape.field"
 Flavour: TypeAlias = Literal["parquet", "lance", "delta", "iceberg"]
 
+_WRAPPED = "items"
+"""pyiceberg turns a null list of structs into an empty one, so a struct holds such a list."""
 _LARGE = {pa.string(): pa.large_string(), pa.binary(): pa.large_binary(), **WITHOUT_VIEWS}
 _FOR_SQL = {
     pa.uint8(): pa.int16(),
@@ -154,6 +156,11 @@ def converted(array: pa.Array, field: pa.Field, kind: pa.DataType) -> pa.Array:
     if isinstance(kind, pa.BaseExtensionType):
         return pa.ExtensionArray.from_storage(kind, converted(array, field, kind.storage_type))
     array = getattr(array, "storage", array)
+    if _is_wrapper(kind) and value_types.is_list(array.type):
+        array = pa.StructArray.from_arrays([array], [_WRAPPED], mask=array.is_null())
+        field = pa.field("", pa.struct([field.with_name(_WRAPPED)]))
+    elif _is_wrapper(array.type) and value_types.is_list(kind):
+        field, array = _field_of(field, _WRAPPED, array), children(array)[_WRAPPED]
     if pa.types.is_struct(kind) and pa.types.is_struct(array.type):
         found, nulls = children(array), array.is_null() if array.null_count else None
         parts = [
@@ -167,6 +174,10 @@ def converted(array: pa.Array, field: pa.Field, kind: pa.DataType) -> pa.Array:
         values = converted(array.flatten(), _field_of(field, 0, array), kind.value_type)
         return _listed(values, flat.lengths(array), flat.valid(array), kind)
     return _cast(array, kind)
+
+
+def _is_wrapper(kind: pa.DataType) -> bool:
+    return pa.types.is_struct(kind) and kind.names == [_WRAPPED]
 
 
 def _field_of(outer: pa.Field, key: str | int, array: pa.Array) -> pa.Field:
@@ -217,6 +228,10 @@ def _rebuilt(
     )
 
 
+def loses_nulls_in_iceberg(kind: pa.DataType) -> bool:
+    return value_types.is_list(kind) and pa.types.is_struct(kind.value_type)
+
+
 def _stored_field(field: pa.Field, flavour: Flavour) -> pa.Field:
     return pa.field(field.name, _stored_type(field.type, flavour))
 
@@ -233,7 +248,8 @@ def _stored_type(kind: pa.DataType, flavour: Flavour) -> pa.DataType:
     # Lance's fixed-size lists hold only plain numbers.
     keeps_sizes = flavour == "lance" and getattr(kind, "value_type", None) in NUMPY_TYPES
     if nested := _rebuilt(kind, partial(_stored_field, flavour=flavour), keeps_sizes=keeps_sizes):
-        return nested
+        needs_wrapping = flavour == "iceberg" and loses_nulls_in_iceberg(nested)
+        return pa.struct({_WRAPPED: nested}) if needs_wrapping else nested
     kind = _LARGE.get(kind, pa.large_string() if kind == pa.null() else kind)
     if flavour == "lance":
         return kind

@@ -10,13 +10,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from arrowshape.errors import import_extra, printable
+from arrowshape.errors import TensorError, import_extra, printable, shown
 from arrowshape.io.access import Access
 from arrowshape.io.locations import local_location
 from arrowshape.io.readers.base import Budget
 from arrowshape.io.streams import joined_tables
 from arrowshape.io.tables.base import NOTE, Part, Store
-from arrowshape.io.tables.forms import TAG, own_field
+from arrowshape.io.tables.forms import TAG, loses_nulls_in_iceberg, own_field
 
 _DOC_PREFIX = TAG + b"="
 _FILE_BYTES = 1 << 26
@@ -79,6 +79,7 @@ class IcebergStore(Store):
         metadata, names = transaction.table_metadata, uuid.uuid4()
         counter, written = itertools.count(), []
         for table in joined_tables(tables, Budget(2 * _FILE_BYTES)):
+            _check_lists(table)
             # Its public writers would each make a snapshot, and one of them a moment with no rows.
             bare = table.cast(pa.schema(each.remove_metadata() for each in table.schema))
             written += self._arrow._dataframe_to_data_files(
@@ -129,6 +130,15 @@ class IcebergStore(Store):
         return pa.schema(
             own_field(each.remove_metadata()).with_nullable(each.nullable) for each in self.stored
         )
+
+
+def _check_lists(table: pa.Table) -> None:
+    for field in table.schema:
+        if loses_nulls_in_iceberg(field.type) and table[field.name].null_count:
+            raise TensorError(
+                f"pyiceberg would write the nulls of {shown(field.name)} as empty lists. Fill "
+                "them, or let write_table make the table's columns with mode='overwrite'."
+            )
 
 
 def _tagged(field: pa.Field) -> pa.Field:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Concatenate, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Concatenate, TypeVar, cast
 
 import pyarrow as pa
 
@@ -19,6 +19,9 @@ from arrowshape.types.spec import TensorSpec
 from arrowshape.verbs import saved
 from arrowshape.verbs.declaring import VERBS, P, Verb
 from arrowshape.verbs.operands import GivenColumn
+
+if TYPE_CHECKING:
+    import onnx
 
 Kind = TypeVar("Kind")
 
@@ -145,6 +148,23 @@ class Pipeline(Verbs["Pipeline"]):
     def _planned(self, spec: object) -> Plan:
         self._steps.forget()
         return plan(self._steps, column_type(spec))
+
+    def to_onnx(self, spec: object) -> onnx.ModelProto:
+        """Give the steps, with any ONNX model in them, as one graph of standard operators.
+
+        Its input is ``input``, rows first. Its output is ``output``, or a struct's fields, or the
+        ``index``, ``score`` and ``label`` of `top_k`. A step that a graph cannot do is refused.
+
+        Parameters
+        ----------
+        spec
+            A `TensorSpec`, whose sizes may be variable, or a column, field or type. Or a dict of
+            those, which names a model's several inputs.
+        """
+        from arrowshape.export.pipelines import exported
+
+        self._steps.forget()
+        return exported(self._steps, spec)  # type: ignore[no-any-return]
 
     def to_json(self) -> str:
         """Save the steps as versioned JSON that a person can read and edit. A model is refused."""

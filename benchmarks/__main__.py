@@ -18,6 +18,7 @@ EVERYDAY = [
     "answers",
     "arithmetic",
     "files",
+    "serving",
 ]
 ON_REQUEST = ["gpu", "huge", "workers"]
 

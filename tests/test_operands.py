@@ -50,7 +50,7 @@ def test_fills_go_by_label_and_change_no_value():
     assert column.fill_null_rows({"Y": 8, "X": 7}).to_list() == [[1, None], [7, 8], [None, 4]]
     assert column.fill_null(pl.Series([5, 6, None])).to_list() == [[1, 5], None, [None, 4]]
     assert column.fill_null(column.flip("C")).to_list() == [[1, None], None, [None, 4]]
-    with pytest.raises(ash.TensorError, match="Row 2 is to be filled with 0.5"):
+    with pytest.raises(ash.TensorError, match="Row 0 is to be filled with 0.5"):
         column.fill_null(pl.Series([0.5, 0.5, 0.5]))
     with pytest.raises(ash.TensorError, match="Row 1 is to be filled with 0.5"):
         column.fill_null_rows(pl.Series(np.full((3, 2), 0.5)))

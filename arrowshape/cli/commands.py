@@ -11,7 +11,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from arrowshape.cli.steps import columns_from, pipeline_from
+from arrowshape.cli.steps import columns_from, pipeline_from, spec_from
 from arrowshape.columns.recognize import extension_name
 from arrowshape.engine.tables import column_at, field_at, field_path
 from arrowshape.errors import TensorError, printable, shown, warn
@@ -104,6 +104,21 @@ def refresh(arguments: Namespace) -> None:
     print(f"{'Rows that would be' if arguments.dry_run else 'Rows'}: {counts}")
     for key in report.nulled:
         print("Nulled", printable(key))
+
+
+def export(arguments: Namespace) -> None:
+    target = located(arguments.target, "TARGET")
+    if target.exists() and not arguments.overwrite:
+        raise TensorError(f"{target} exists. Pass --overwrite to replace it.")
+    read = [located(arguments.model, "--model")] if arguments.model else []
+    if read:
+        overlap.check_files([(read[0], target)], None)
+    model = _steps_from(arguments).to_onnx(spec_from(arguments.spec))
+    remove_leftovers([target])
+    access = access_for(read, target)
+    with atomically(target, overwrite=arguments.overwrite, access=access) as file:
+        file.write(model.SerializeToString())
+    print(f"Wrote {target}")
 
 
 def _steps_from(arguments: Namespace) -> Pipeline:

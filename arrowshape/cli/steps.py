@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from argparse import Namespace
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from arrowshape.dialects.hugging_face import huggingface
 from arrowshape.errors import TensorError, prefixed, shown
@@ -13,6 +14,9 @@ from arrowshape.io.locations import located
 from arrowshape.io.remote_models import RemoteModel
 from arrowshape.pipeline import Pipeline
 from arrowshape.support.limits import MAX_PIPELINE_BYTES
+from arrowshape.types.spec import TensorSpec
+
+Loaded = TypeVar("Loaded")
 
 _INTEGER = re.compile(r"-?[0-9]{1,20}")
 _IN_PLACE_OF_A_PIPELINE = (
@@ -96,14 +100,26 @@ def pipeline_from(arguments: Namespace) -> Pipeline | None:
     return None if pipeline == Pipeline() and "pipeline" not in given else pipeline
 
 
+def spec_from(text: str | None) -> TensorSpec:
+    if text is None:
+        return TensorSpec("uint8", (None, None, 3), "HWC", "RGB")
+    if text.lstrip().startswith("{"):
+        return TensorSpec.from_json(text)
+    return _loaded(text, "--spec", TensorSpec.from_json)
+
+
 def _saved(path: str, flag: str) -> Pipeline:
+    return _loaded(path, flag, Pipeline.from_json)
+
+
+def _loaded(path: str, flag: str, parse: Callable[[bytes], Loaded]) -> Loaded:
     saved = located(path, flag)
     # A local one may be a pipe.
     with (
         Path(saved.path).open("rb") if saved.is_local else saved.open() as file,
         prefixed(str(saved)),
     ):
-        return Pipeline.from_json(file.read(MAX_PIPELINE_BYTES + 1))
+        return parse(file.read(MAX_PIPELINE_BYTES + 1))
 
 
 def _resizing(text: str) -> Pipeline:

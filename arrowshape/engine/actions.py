@@ -131,14 +131,14 @@ class Convert(Action):
         result = out.reshape(values.shape)
         if values.dtype != self.dtype or not self.operations:
             result[...], values = values, result
-        for operator, constants in self._terms(values.ndim - 1):
+        for operator, constants in self.terms_for(values.ndim - 1):
             values = getattr(np, operator)(values, constants, out=result)
         return Stack(result, valid)
 
     def terms(self, first: ColumnType, *others: ColumnType) -> list[Term]:
-        return self._terms(len(first.shape))
+        return self.terms_for(len(first.shape))
 
-    def _terms(self, rank: int) -> list[Term]:
+    def terms_for(self, rank: int) -> list[Term]:
         after = 0 if self.channel_axis is None else rank - 1 - self.channel_axis
         return [
             Term(each.operator, np.array(each.constants, self.dtype).reshape(-1, *[1] * after))

@@ -123,7 +123,7 @@ def _of_shape(model: Model, port: Port, shape: Shape) -> Feed:
 
 def _fixed(model: Model, port: Port) -> Feed:
     reading = readings(model, port, 1)[0]
-    if None in reading.pattern:
+    if None in reading.pattern and not port.row_spec:
         raise TensorError(
             f"The model's input {port} has sizes that may vary. Give a row's with shape=..."
         )
@@ -156,6 +156,8 @@ def _variable_sizes(port: Port, reading: Reading, column: TensorSpec) -> Shape |
 def _dims(port: Port, reading: Reading) -> list[str] | None:
     """Name the axes of an input that marks its channel axis, as ONNX lays images out."""
     roles, row = row_roles(port, reading), reading.pattern
+    if declared := port.names_for(row):
+        return list(declared.dims or ()) or None
     if "channel" not in roles and port.pixel_format and len(roles) == 3:
         ends = [axis for axis in (0, 2) if row[axis] == len(port.pixel_format)]
         roles = ["channel" if [axis] == ends else role for axis, role in enumerate(roles)]
@@ -172,6 +174,8 @@ def _dims(port: Port, reading: Reading) -> list[str] | None:
 
 def _labels(port: Port, spec: TensorSpec) -> tuple[str, ...] | None:
     format, axis = port.pixel_format, spec.channel_axis
+    if (declared := port.names_for(spec.shape)) and declared.channel_axis == axis:
+        return declared.channels
     is_known = format is not None and format.isupper() and format != "L"
     return (
         tuple(format or ())

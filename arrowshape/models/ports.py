@@ -17,7 +17,8 @@ from arrowshape.support.arrays import Array, DType
 from arrowshape.support.caches import Recent
 from arrowshape.support.threads import Lasting
 from arrowshape.support.turns import Turns
-from arrowshape.types.shapes import Shape, shape_text
+from arrowshape.types.shapes import Shape, could_match, shape_text
+from arrowshape.types.spec import TensorSpec
 
 Feeds = Mapping[str, Array]
 Columns = Mapping[str, tuple[DType, Shape]]
@@ -59,6 +60,8 @@ class Port:
     is_optional: bool = False
     labels: tuple[str, ...] | None = None
     """The classes of an output that maps them to scores."""
+    row_spec: TensorSpec | None = None
+    """The names and labels of the axes after the first, in a graph that `to_onnx` wrote."""
 
     @cached_property
     def dtype(self) -> DType:
@@ -75,6 +78,10 @@ class Port:
     def batch_axis(self) -> int | None:
         """The axis that the port itself marks as the batch."""
         return self.roles.index("batch") if self.roles.count("batch") == 1 else None
+
+    def names_for(self, shape: Shape) -> TensorSpec | None:
+        spec = self.row_spec
+        return spec if spec and could_match(spec.shape, shape) else None
 
     def symbol(self, axis: int | None) -> str | None:
         return self.symbols[axis] if self.symbols and axis is not None else None

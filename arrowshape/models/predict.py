@@ -225,6 +225,8 @@ def _output_type(result: Outlet, dtype: DType, source: ColumnType, in_struct: bo
     if not result.row_shape and (in_struct or dtype.kind == "O"):
         return plain.scalars(value_type)
     spec = TensorSpec(value_type, result.row_shape or (1,))
+    if declared := result.port.names_for(spec.shape):
+        spec = replace(spec, dims=declared.dims, channels=declared.channels)
     if result.port.labels:
         with suppress(TensorError):  # Not every class name can be a label.
             spec = replace(spec, dims=("C",), channels=result.port.labels)

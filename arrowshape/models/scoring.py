@@ -40,7 +40,7 @@ class Score(BatchedOp):
         self.call, self.outlets = call, outlets
         self._may_mix = not (is_checked or call.model.mixes_rows)
         """Whether real rows must show that they stay apart. Two threads may both check."""
-        self._dequantizes, self._gives_struct = dequantizes, gives_struct
+        self._dequantizes, self.gives_struct = dequantizes, gives_struct
         self._shapes = [feed.row_shape or (1,) for feed in call.feeds]
         self.scales = [each.port.quantization if dequantizes else None for each in outlets]
         self.dtypes = [
@@ -72,6 +72,12 @@ class Score(BatchedOp):
         at_once = self.call.concurrency or 1
         return f"{text}, {at_once} calls at once" if at_once > 1 else text
 
+    @property
+    def rows_in_every_call(self) -> int | None:
+        """Tell how many rows must go together for a right result, unless any number may."""
+        must_be_alone = self._may_mix or self.call.model.mixes_rows or self.rows == 1
+        return self.call.fixed_rows or (1 if must_be_alone else None)
+
     def allocate(self, count: int, dtype: DType) -> Array:
         pinned = self.call.model.allocate(count, dtype)
         return flat.allocate(count, dtype) if pinned is None else pinned
@@ -96,7 +102,7 @@ class Score(BatchedOp):
         )
         if (
             is_one_call
-            and not self._gives_struct
+            and not self.gives_struct
             and (
                 scored := self._scored(
                     [parts[0].numbers().reshape(count, *fixed_sizes(self._shapes[0]))]
@@ -133,7 +139,7 @@ class Score(BatchedOp):
                 found, self.outlets, self._sizes, self.dtypes, strict=True
             )
         ]
-        return Fields(outputs) if self._gives_struct else outputs[0]
+        return Fields(outputs) if self.gives_struct else outputs[0]
 
     def _scored(self, arrays: Sequence[Array]) -> list[Output] | None:
         """Give `None` if the model has no room for so many rows, and can be given fewer."""

@@ -17,5 +17,7 @@ MAX_PIXELS = 175_000_000
 """In a picture that is decoded or made by `resize`."""
 MAX_RESIZED_SIDE = 1 << 22
 
+MAX_ONNX_BYTES = 2**31 - 2**24
+"""In a model that `to_onnx` merges: what Protobuf holds, less room for the other steps."""
 MAX_MEMBER_BYTES = 1 << 28
 """In one file of a tar or zip shard."""

@@ -42,6 +42,8 @@ class Alignment:
             raise _mismatch("The other side has more axes", first, second, fix)
         else:
             axes = [*[None] * (rank - len(second.shape)), *range(len(second.shape))]
+        are_labelled = first.channels and second.channels and first.channel_axis != joined
+        order = _channel_order(first, second) if are_labelled else []
         for axis, theirs in enumerate(axes):
             size, other = first.shape[axis], None if theirs is None else second.shape[theirs]
             if axis != joined and None not in (size, other) and other not in (size, 1):
@@ -52,9 +54,6 @@ class Alignment:
                 raise _mismatch(problem, first, second, fix)
         stretches = [theirs is None or not by_name or second.shape[theirs] == 1 for theirs in axes]
         result = cls(tuple(axes), tuple(stretches))
-        if not (first.channels and second.channels) or first.channel_axis == joined:
-            return result
-        order = _channel_order(first, second)
         return (
             result
             if order == list(range(len(order)))

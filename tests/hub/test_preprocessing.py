@@ -13,6 +13,7 @@ from PIL import Image
 
 import arrowshape as ash
 from tests.helpers import file_of, photo, run_python
+from tests.integration.graphs import assert_exports
 
 SIZES = [
     (375, 500),
@@ -36,6 +37,7 @@ def assert_matches(source, transform):
     results = ash.iter_numpy(ash.Pipeline().decode(channels="BGR").then(pipeline)(pa.array(FILES)))
     for data, ours in zip(FILES, results, strict=True):
         np.testing.assert_allclose(ours, transform(Image.open(io.BytesIO(data))), 0, 1e-5)
+    assert_exports(pipeline, [np.asarray(Image.open(io.BytesIO(data))) for data in FILES])
 
 
 def assert_matches_transformers(source):
@@ -132,3 +134,21 @@ def test_a_cache_with_one_of_the_files_serves_with_no_network(tmp_path, name, do
     """
     expected = ash.dialects.huggingface(model / "snapshots" / revision).to_json()
     assert run_python(code, HF_HUB_CACHE=tmp_path, HF_HUB_OFFLINE=1) == f"{expected}\nTrue"
+
+
+def test_every_timm_configuration_exports(tmp_path):
+    keys = "input_size", "interpolation", "crop_pct", "crop_mode", "mean", "std"
+    distinct = {
+        json.dumps({key: getattr(timm.get_pretrained_cfg(name), key) for key in keys})
+        for name in timm.list_pretrained()
+    }
+    pixels, exported = [np.asarray(photo(*size)) for size in SIZES[:2] + SIZES[-2:-1]], 0
+    for settings in sorted(distinct):
+        (tmp_path / "config.json").write_text(f'{{"pretrained_cfg": {settings}}}')
+        try:
+            pipeline = ash.dialects.huggingface(tmp_path)
+        except ash.TensorError:
+            continue
+        assert_exports(pipeline, pixels)
+        exported += 1
+    assert exported > 0.9 * len(distinct) > 100

@@ -1,7 +1,13 @@
 """Small ONNX models."""
 
+import numpy as np
 import onnx
+import onnxruntime
 from onnx import TensorProto, helper
+
+import arrowshape as ash
+
+ANY_PICTURE = ash.TensorSpec("uint8", (None, None, 3), "HWC", "RGB")
 
 
 def value(name, shape, roles=None):
@@ -30,3 +36,34 @@ def negation(path, shape, roles=None, **properties):
 
 NCHW = ["DATA_BATCH", "DATA_CHANNEL", "DATA_FEATURE", "DATA_FEATURE"]
 BGR = {"Image.BitmapPixelFormat": "Bgr8"}
+
+
+def served(model, values):
+    """Check a graph in full, and run it. Several outputs come as a dict."""
+    onnx.checker.check_model(model, full_check=True)
+    assert {each.domain for each in model.opset_import} <= {"", "ai.onnx.ml"}
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    results = session.run(None, values if isinstance(values, dict) else {"input": values})
+    names = [each.name for each in model.graph.output]
+    for port, result in zip(model.graph.output, results, strict=True):
+        declared = [each.dim_value for each in port.type.tensor_type.shape.dim]
+        assert all(size in (0, found) for size, found in zip(declared, result.shape, strict=True))
+    return results[0] if names == ["output"] else dict(zip(names, results, strict=True))
+
+
+def assert_same_bits(found, expected):
+    assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
+    np.testing.assert_array_equal(found, expected)
+    if expected.dtype.kind == "f":
+        assert (np.signbit(found) == np.signbit(expected))[expected == 0].all()
+
+
+def assert_exports(pipeline, pixels, channels="RGB"):
+    """Export for pictures of any size, and compare the bits on each."""
+    spec = ash.TensorSpec(pixels[0].dtype, (None, None, len(channels)), "HWC", channels)
+    model = pipeline.to_onnx(spec)
+    for each in pixels:
+        (expected,) = ash.iter_numpy(pipeline(ash.from_numpy([each], spec=spec)))
+        assert_same_bits(served(model, each[None])[0], expected)

@@ -177,7 +177,7 @@ def converted(array: pa.Array, field: pa.Field, kind: pa.DataType) -> pa.Array:
 
 
 def _is_wrapper(kind: pa.DataType) -> bool:
-    return pa.types.is_struct(kind) and kind.names == [_WRAPPED]
+    return bool(pa.types.is_struct(kind) and kind.names == [_WRAPPED])
 
 
 def _field_of(outer: pa.Field, key: str | int, array: pa.Array) -> pa.Field:

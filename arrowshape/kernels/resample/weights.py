@@ -1,10 +1,13 @@
-"""Which values each output of a resize draws on, and how much. The arithmetic is Pillow's."""
+"""Which values each output of a resize draws on, and how much. The arithmetic is Pillow's.
+
+An ONNX graph traces the functions that take `Any`, so they never branch on a value.
+"""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +27,7 @@ def _box(x: Floats) -> Floats:
 
 
 def _triangle(x: Floats) -> Floats:
-    return np.asarray(np.maximum(1 - np.abs(x), 0))
+    return np.maximum(1 - np.abs(x), 0)  # type: ignore[no-any-return]
 
 
 def _cubic(x: Floats) -> Floats:
@@ -44,7 +47,6 @@ _FILTERS: dict[str, tuple[Callable[[Floats], Floats], float]] = {
     "lanczos": (_lanczos, 3),
 }
 """Each filter, and how far from its centre it reaches."""
-FILTERS = ("nearest", *_FILTERS)
 
 
 class Weights:
@@ -55,9 +57,7 @@ class Weights:
         self.starts = (starts - self.first).astype(np.int32)
         self.counts = counts.astype(np.int32)
         self.values = values
-        self.fixed_point = (values * (1 << PRECISION_BITS) + np.copysign(0.5, values)).astype(
-            np.int32
-        )
+        self.fixed_point = in_fixed_point(values)
         outputs, taps = values.shape
         pairs = np.zeros((outputs, taps + taps % 2), np.int32)
         pairs[:, :taps] = self.fixed_point
@@ -84,26 +84,34 @@ def weights_for(size: int, target: int, kept: slice, filter: str, antialias: boo
     return compute(size, target, kept.start, kept.stop, filter, antialias)
 
 
-def nearest_indices(size: int, target: int) -> NDArray[np.intp]:
+def in_fixed_point(values: Any) -> Any:
+    return (values * (1 << PRECISION_BITS) + np.where(values < 0, -0.5, 0.5)).astype(np.int32)
+
+
+def nearest_indices(size: Any, target: Any, like: Any = None) -> Any:
     """Pillow adds the step over and over, and its rounding errors decide ties."""
-    steps = np.full(target, size / target)
-    steps[0] /= 2
-    return np.minimum(np.cumsum(steps).astype(np.intp), size - 1)
+    steps = np.where(np.arange(target, like=like) == 0, 0.5, 1.0) * (size / target)
+    return np.minimum(np.cumsum(steps).astype(np.int64), size - 1)
+
+
+def taps_of(size: Any, target: Any, outputs: Any, name: str, antialias: bool) -> tuple[Any, ...]:
+    """Give each output's first input, its number of inputs, and their weights."""
+    function, reach = _FILTERS[name]
+    scale = size / target
+    stretch = np.maximum(scale, 1.0) if antialias else 1.0
+    support = np.where(size == target, 0.5, reach * stretch)  # Then each keeps its one input.
+    centres = (outputs + 0.5) * scale
+    starts = np.maximum((centres - support + 0.5).astype(np.int64), 0)
+    counts = np.minimum((centres + support + 0.5).astype(np.int64), size) - starts
+    taps = np.arange(counts.max(), like=counts)
+    values = function((taps + starts[:, None] - centres[:, None] + 0.5) * (1.0 / stretch))
+    values = values * (taps < counts[:, None])
+    totals = np.cumsum(values, axis=1)[:, -1:]  # Added in order, as Pillow does.
+    return starts, counts, values / np.where(totals == 0, 1, totals)
 
 
 def _weights(size: int, target: int, start: int, stop: int, name: str, antialias: bool) -> Weights:
-    function, reach = _FILTERS[name]
-    scale = size / target
-    stretch = max(scale, 1.0) if antialias else 1.0
-    support = reach * stretch
-    centres = (np.arange(start, stop) + 0.5) * scale
-    starts = np.maximum((centres - support + 0.5).astype(np.int64), 0)
-    counts = np.minimum((centres + support + 0.5).astype(np.int64), size) - starts
-    taps = np.arange(min(2 * math.ceil(support) + 1, counts.max()))
-    values = function((taps + starts[:, None] - centres[:, None] + 0.5) * (1.0 / stretch))
-    values *= taps < counts[:, None]
-    totals = np.cumsum(values, axis=1)[:, -1:]  # Added in order, as Pillow does.
-    return Weights(starts, counts, np.divide(values, totals, out=values, where=totals != 0))
+    return Weights(*taps_of(size, target, np.arange(start, stop), name, antialias))
 
 
 _cached = lru_cache(maxsize=1024)(_weights)

@@ -10,15 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from arrowshape.errors import TensorError, import_extra, shown
+from arrowshape.errors import TensorError, import_extra, prefixed, shown
 from arrowshape.models.devices import gpu_number
 from arrowshape.models.ports import Feeds, Model, Port, roles_by_name
 from arrowshape.models.runtimes.onnx_graph import Graph
 from arrowshape.support import cpus
 from arrowshape.support.threads import Lasting
+from arrowshape.types.shapes import Shape, could_match
+from arrowshape.types.spec import TensorSpec
 
 _TYPE_NAMES = {"float": "float32", "double": "float64"}
-_PIXEL_FORMATS = {"gray8": "L", "rgb8": "RGB", "bgr8": "BGR", "rgba8": "RGBA", "bgra8": "BGRA"}
+PIXEL_FORMATS = {"gray8": "L", "rgb8": "RGB", "bgr8": "BGR", "rgba8": "RGBA", "bgra8": "BGRA"}
+SPEC_PREFIX = "arrowshape.spec."
+"""With a port's name, the key under which `to_onnx` keeps the spec of its rows."""
 _PIXEL_RANGES = {
     "nominalrange_0_255": (0, 255),
     "nominalrange_16_235": (16, 235),
@@ -60,6 +64,8 @@ class OnnxModel(Model):
         """Its path or its bytes, where those are known."""
         self._graph = graph = _graph(onnx, origin, self._session)
         self.hides_layout = graph is None
+        self.opset = graph.opset if graph else 0
+        self.has_external_weights = bool(graph and graph.external_files)
         if graph is not None:
             if graph.is_training:
                 raise TensorError(
@@ -134,7 +140,16 @@ class OnnxModel(Model):
             quantization=graph.quantization.get(name) if graph else None,
             is_quantized=bool(graph and name in graph.quantization),
             is_optional=argument.type.startswith("optional("),
+            row_spec=self._row_spec(name, shape),
         )
+
+    def _row_spec(self, name: str, shape: Shape) -> TensorSpec | None:
+        """Another tool may have changed the port since, and kept the note."""
+        if text := self._session.get_modelmeta().custom_metadata_map.get(SPEC_PREFIX + name):
+            with prefixed(f"The model's {SPEC_PREFIX + name}"):
+                spec = TensorSpec.from_json(text)
+            return spec if could_match(spec.shape, shape[1:]) else None
+        return None
 
     def _with_pixel_format(self, ports: list[Port]) -> list[Port]:
         """The format and range are the model's, so they go to any inputs marked as images."""
@@ -147,7 +162,7 @@ class OnnxModel(Model):
         takers = [port for port in ports if port.name in images] or [
             port for port in ports if len(ports) == 1 or port.shape is None or len(port.shape) > 2
         ]
-        format = _PIXEL_FORMATS.get(word, word) or None
+        format = PIXEL_FORMATS.get(word, word) or None
         return [
             replace(port, pixel_format=format, pixel_range=ends) if port in takers else port
             for port in ports

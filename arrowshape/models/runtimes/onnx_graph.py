@@ -25,8 +25,10 @@ class Graph:
             each.name: onnx.TypeProto.FromString(each.type.SerializeToString())
             for each in (*graph.output, *graph.input)
         }
+        standard = [each for each in model.opset_import if each.domain in ("", "ai.onnx")]
+        self.opset: int = max((each.version for each in standard), default=0)
         bodies = [graph, *model.functions]
-        nodes = [node for body in bodies for node in _all_nodes(body)]
+        nodes = [node for body in bodies for node in all_nodes(body)]
         self.quantizes_dynamically = any(
             node.op_type.startswith("DynamicQuantize") for node in nodes
         )
@@ -38,7 +40,10 @@ class Graph:
             if entry.key == "location"
         })  # fmt: skip
         self._sources = {
-            name: set(_reads(node)) - {""} for node in graph.node for name in node.output if name
+            name: set(names_read(node)) - {""}
+            for node in graph.node
+            for name in node.output
+            if name
         }
         self._sized_by_values = {
             name
@@ -124,28 +129,28 @@ def _recurrent_input(node: Any, producers: dict[str, Any]) -> tuple[str, tuple[i
 def _within(node: Any) -> Iterator[Any]:
     """Give a node, and all in its branches and loop bodies."""
     yield node
-    for body in _bodies(node):
-        yield from _all_nodes(body)
+    for body in bodies_of(node):
+        yield from all_nodes(body)
 
 
-def _bodies(node: Any) -> Iterator[Any]:
+def bodies_of(node: Any) -> Iterator[Any]:
     for attribute in node.attribute:
         yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
 
 
-def _all_nodes(graph: Any) -> Iterator[Any]:
+def all_nodes(graph: Any) -> Iterator[Any]:
     for node in graph.node:
         yield from _within(node)
 
 
 def _all_tensors(graph: Any, nodes: list[Any]) -> Iterator[Any]:
-    for each in (graph, *(body for node in nodes for body in _bodies(node))):
+    for each in (graph, *(body for node in nodes for body in bodies_of(node))):
         yield from each.initializer
     for node in nodes:
         yield from (attribute.t for attribute in node.attribute)
 
 
-def _reads(node: Any) -> Iterator[str]:
+def names_read(node: Any) -> Iterator[str]:
     for each in _within(node):
         yield from each.input
-        yield from (output.name for body in _bodies(each) for output in body.output)
+        yield from (output.name for body in bodies_of(each) for output in body.output)

@@ -287,10 +287,8 @@ class Resampling(Action):
                 weights = weights_for(size, target, window, self.filter, self.antialias)
                 region[axis + 1] = slice(weights.first, weights.last)
                 passes.append((axis + 1, weights))
-        # A byte is rounded between the passes, so their order matters. This is Pillow 13's.
-        shrink = [size - target for size, target in zip(sizes, targets, strict=True)]
-        vertical_first = shrink[0] > 0 and shrink[0] > 2 * shrink[-1]
-        passes = passes if vertical_first else passes[::-1]
+        shrinks = [size - target for size, target in zip(sizes, targets, strict=True)]
+        passes = passes if is_vertical_first(shrinks) else passes[::-1]
         weighed = [(axis - 1, how) for axis, how in passes if isinstance(how, Weights)]
         is_picture = len(shape) == 3 and 2 not in self.axes and math.prod(shape) > SMALL_PICTURE
         resampler = (
@@ -299,6 +297,11 @@ class Resampling(Action):
         return _Geometry(
             tuple(region), passes, resampler if resampler and resampler.is_whole else None
         )
+
+
+def is_vertical_first(shrinks: Sequence[Any]) -> Any:
+    """A byte is rounded between the passes, so their order matters. This is Pillow 13's."""
+    return (shrinks[0] > 0) & (shrinks[0] > 2 * shrinks[-1])
 
 
 def too_large(targets: Extents) -> str | None:

@@ -70,7 +70,7 @@ def mean(flow: Flow, /, axis: Axes | None = None, *, mask: WholeRows | None = No
         return _reduced(flow, "mean", axis, floating(flow.dtype))
     spec, axes, given = flow.spec, axis_indices(flow.spec, axis), spec_of_operand(mask)
     covered = with_axes(spec, axes)
-    is_by_name = given is not None and given.dims is not None and spec.dims is not None
+    is_by_name = given and given.dims and spec.dims and len(given.shape) <= len(axes)
     if given and len(given.shape) == len(axes) == 1:
         check_same_axis(spec, axes[0], given)
     if not is_by_name and not (given and could_match(given.shape, covered.shape)):

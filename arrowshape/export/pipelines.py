@@ -1,0 +1,187 @@
+"""Walk a pipeline's lowered steps, and translate each piece of work."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from arrowshape.columns.recognize import column_type
+from arrowshape.columns.storage.base import ColumnType
+from arrowshape.columns.storage.plain import Scalars, Struct, struct
+from arrowshape.engine.actions import Action
+from arrowshape.engine.flow import Piece, lowered
+from arrowshape.engine.ops import Reread
+from arrowshape.engine.plans import with_loaded
+from arrowshape.engine.steps import Chain
+from arrowshape.errors import TensorError, prefixed, shown
+from arrowshape.export import arithmetic, merging, moves, ports, reductions, resizing  # noqa: F401
+from arrowshape.export.graph import LEAST_OPSET, Graph
+from arrowshape.export.translation import as_rows, translated
+from arrowshape.export.values import Value
+from arrowshape.models.scoring import Score
+from arrowshape.support import parsing
+from arrowshape.types.shapes import could_match
+from arrowshape.types.value_types import NUMPY_TYPES
+from arrowshape.verbs.layout.shapes import Declare
+from arrowshape.version import __version__
+
+Values = Value | dict[str, Value]
+
+
+class _Work(NamedTuple):
+    step: str
+    work: Any
+    result: ColumnType | None = None
+    """Known after a piece's last action."""
+
+
+def exported(steps: Chain, spec: object) -> Any:
+    for step in steps:
+        if step.verb.name == "decode":
+            raise TensorError(
+                f"{step.spelled()} cannot be exported, since decoders differ in their pixels. "
+                "Export the steps that follow it, and decode where the graph is served."
+            )
+    loaded = with_loaded(steps, [each.load() for each in steps.resources])
+    flows = lowered(loaded, source := _input_type(spec))
+    works = [
+        work
+        for step, (before, after) in zip(steps, pairwise(flows), strict=True)
+        for work in _works(step.spelled(), after.pieces[len(before.pieces) :])
+    ]
+    scores = [each.work for each in works if isinstance(each.work, Score)]
+    graph = Graph(max([LEAST_OPSET, *map(merging.opset_of, scores)]))
+    sources, result = _named(source, "input"), flows[-1].column
+    inputs = {name: _input(graph, name, column) for name, column in sources.items()}
+    reading = _named(flows[-1].source, "input")
+    rows = {name: _as_read(value, reading[name]) for name, value in inputs.items()}
+    values = _run(works, rows if isinstance(source.storage, Struct) else rows["input"])
+    if pa.types.is_struct(result.value_type):
+        result = column_type(result.arrow)
+    outputs = values if isinstance(values, dict) else {"output": values}
+    results = {name: each for name, each in _named(result, "output").items() if name in outputs}
+    outputs |= {name: outputs[name].reshape(None) for name in results if _is_plain(results[name])}
+    return _finished(graph, inputs, sources, outputs, results)
+
+
+def _input_type(spec: object) -> ColumnType:
+    """A graph takes arrays, so the storage does not matter, and axes are in their logical order."""
+    if isinstance(spec, Mapping):
+        if not spec:
+            raise TensorError("There are no inputs. Give a spec for each, by name.")
+        return struct(
+            {parsing.name(name, "An input's name"): _input_type(spec[name]) for name in spec}
+        )
+    column = column_type(spec)
+    if isinstance(column.storage, Struct):
+        return _input_type({name: each.arrow for name, each in _named(column, "").items()})
+    return column if _is_plain(column) else column_type(column.spec)
+
+
+def _is_plain(column: ColumnType) -> bool:
+    return isinstance(column.storage, Scalars)
+
+
+def _named(column: ColumnType, lone_name: str) -> dict[str, ColumnType]:
+    if isinstance(column.storage, Struct):
+        return dict(zip(column.storage.names, column.storage.fields, strict=True))
+    return {lone_name: column}
+
+
+def _input(graph: Graph, name: str, column: ColumnType) -> Value:
+    is_text = column.value_type in (pa.string(), pa.large_string(), pa.string_view())
+    if not is_text and column.value_type not in NUMPY_TYPES:
+        raise TensorError(f"A graph takes numbers, bools and text, but {shown(name)} is {column}.")
+    dtype = NUMPY_TYPES.get(column.value_type, np.dtype(object))
+    return Value(graph, name, dtype, (None,) if _is_plain(column) else (None, *column.shape))
+
+
+def _as_read(value: Value, column: ColumnType) -> Value:
+    """The first step may have said what shape the rows have."""
+    if value.ndim == 1:
+        return as_rows(value)
+    if value.sizes[1:] == column.shape:
+        return value
+    if could_match(value.sizes[1:], column.shape):
+        return moves.declared(Declare(column.shape, True), value)
+    flat = value.reshape(value.shape[0], math.prod(value.shape[1:]))
+    return moves.declared(Declare(column.shape, False), flat)
+
+
+def _works(step: str, pieces: Sequence[Piece]) -> Iterator[_Work]:
+    for piece in pieces:
+        *earlier, last = piece.work if isinstance(piece.work, tuple) else [piece.work]
+        yield from (_Work(step, each) for each in earlier)
+        yield _Work(step, last, piece.after)
+
+
+def _run(works: Sequence[_Work], values: Any) -> Any:
+    for step, work, result in _absorbed(works):
+        with prefixed(f"{step} cannot be exported"):
+            if isinstance(work, dict):
+                values = {
+                    name: _run([*_works(name, flow.pieces)], values[name])
+                    for name, flow in work.items()
+                }
+            elif isinstance(values, Value):
+                values = translated(work, values)
+            elif not isinstance(work, Reread):  # Which only gives a struct's fields their types.
+                values = translated(work, *values.values())
+        if isinstance(values, Value) and result and result.stored:
+            values = replace(values, sizes=(None, *result.shape))
+    return values
+
+
+def _absorbed(works: Sequence[_Work]) -> list[_Work]:
+    kept: list[_Work] = []
+    for each in works:
+        earlier = kept[-1].work if kept else None
+        are_actions = isinstance(earlier, Action) and isinstance(each.work, Action)
+        if are_actions and (both := kept[-1].work.absorbing(each.work)):
+            kept[-1] = _Work(kept[-1].step, both, each.result)
+        else:
+            kept.append(each)
+    return kept
+
+
+def _finished(
+    graph: Graph,
+    inputs: Mapping[str, Value],
+    sources: Mapping[str, ColumnType],
+    outputs: Mapping[str, Value],
+    results: Mapping[str, ColumnType],
+) -> Any:
+    if clashing := inputs.keys() & outputs.keys():
+        raise TensorError(
+            f"{shown(min(clashing))} would name both an input and an output. Rename one of them."
+        )
+    results = {
+        name: each for name, each in results.items() if outputs[name].sizes[1:] == each.shape
+    }
+    for name, value in outputs.items():
+        graph.alias(value.name, name)
+    model = graph.model(
+        *(
+            [
+                ports.port_for(name, value, columns[name].stored if name in columns else None)
+                for name, value in side.items()
+            ]
+            for side, columns in ((inputs, sources), (outputs, results))
+        )
+    )
+    model.producer_name, model.producer_version = "arrowshape", __version__
+    graph.onnx.helper.set_model_props(model, ports.properties(sources, results))
+    try:
+        graph.onnx.checker.check_model(model, full_check=True)
+    except Exception as error:  # Its checks have several exceptions of their own.
+        raise TensorError(
+            f"The graph fails ONNX's check ({str(error).strip()}). See that the model in predict "
+            "passes onnx.checker by itself."
+        ) from error
+    return model

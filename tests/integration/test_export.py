@@ -1,0 +1,436 @@
+"""`to_onnx`, with onnxruntime and ONNX's own check as the witnesses."""
+
+import json
+from collections import Counter
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+import onnx
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+import arrowshape as ash
+from arrowshape import TensorSpec, dialects
+from arrowshape.cli import main
+from tests.helpers import DATA, photo, pixels
+from tests.integration.graphs import ANY_PICTURE, assert_exports, assert_same_bits, parsed, served
+from tests.oracle import chains, tensors
+
+P = ash.Pipeline()
+PHOTOS = [np.asarray(photo(*size)) for size in [(75, 101), (331, 66), (48, 48), (5, 301), (1, 1)]]
+
+
+def run(pipeline, values, spec):
+    """Give the pipeline's own result, as a graph gives it."""
+    result = pipeline(pl.Series(ash.from_numpy(list(values), spec=spec)))
+    return result.to_numpy() if result.dtype.is_numeric() else np.stack([*ash.iter_numpy(result)])
+
+
+def needs_fixed_sizes(pipeline, spec):
+    try:
+        pipeline.output_spec(spec)
+    except ash.TensorError:
+        return True
+    return "squeeze()" in repr(pipeline)  # It drops only the sizes of 1 that it knows.
+
+
+@pytest.mark.parametrize("is_variable", [False, True])
+def test_random_chains_give_the_same_bits(is_variable):
+    outcomes = Counter()
+
+    @settings(max_examples=4 * settings().max_examples)
+    @given(st.data(), tensors(rows=(0, 1, 3)))
+    def check(data, state):
+        steps, expected = data.draw(chains(replace(state, nulls=state.nulls & False)))
+        pipeline, spec = reduce(ash.Pipeline.then, steps), state.spec
+        if is_variable:
+            axes = [axis for axis in range(len(spec.shape)) if axis != spec.channel_axis] or [-1]
+            opened = data.draw(st.sets(st.sampled_from(axes), min_size=1))
+            shape = [None if axis in opened else size for axis, size in enumerate(spec.shape)]
+            spec = replace(spec, shape=shape)
+            if needs_fixed_sizes(pipeline, spec):
+                pipeline = P.retype(state.shape).then(pipeline)
+        try:
+            model = pipeline.to_onnx(spec)
+        except ash.TensorError as error:
+            assert "might not fit" in str(error)  # noqa: PT017
+            verbs = [repr(each).split(".")[1].partition("(")[0] for each in steps]
+            assert str(error).partition("(")[0] in verbs  # noqa: PT017
+            outcomes["refused"] += 1
+        else:
+            assert_same_bits(served(model, state.values), expected.values)
+            outcomes["equal"] += 1
+
+    check()
+    assert outcomes["equal"] > 8 * outcomes["refused"] > 0
+
+
+def awkward(dtype):
+    values = (pixels(7, (4, 5, 3), "int16") - 60 * (dtype[0] != "u")).astype(dtype)
+    if dtype[0] == "f":
+        values = values / np.array(7, dtype)
+        values[1, 1, 2], values[2, 0, 0], values[3], values[4] = np.nan, np.inf, -np.inf, 0
+    elif dtype == "bool":
+        values[::2, 1] = False
+    else:
+        values[1, 0, :2, 0] = np.iinfo(dtype).min, np.iinfo(dtype).max
+    return values
+
+
+EXACT = """
+    add(1.5) sub([1,2,3]) mul({'B':2,'G':0.5,'R':-1}) truediv(3) truediv(0) abs() gt(3) le(2.5)
+    eq(0) ne(1) ge([1,2,300]) lt(-1) clip(1,40) clip(upper_bound=3) clip(0,9).mul(3).sub(0)
+    clip(0,9).pow(2) cast('f64').mul(1.0001).cast('f16') cast('bool') add(np.ones((5,1),'i2'))
+    min() max('W') min(['H','C']) argmax() argmin('W') argmax('C') size('W') fill_null(0)
+    fill_null_rows(np.zeros((4,5,3),'bool')) pad(H=6,W=2,truncate=True,align='center',value=1)
+    pad(W=9,align='end') pad_mask(W=7,H=3,truncate=True) take(slice(None,None,-2),axis='W')
+    take(slice(9,-9,-3),axis='H') take(slice(1,None,2),axis='H') take(-1,axis='W')
+    center_crop(W=2,rounding='even') crop(H=(1,-1),W=(-2,None)) flatten() to_packed()
+    resize(H=7,W=2,filter='nearest') flatten().retype((-1,3)) unstack() to_list()
+"""
+CLOSE = """
+    sum() sum('W') mean(['H','W']) std('C',ddof=1) std() exp() log() log(10) sigmoid() pow(1.5)
+    softmax() softmax('H') l2_normalize('W') norm() dot([1,2,3]) dot(np.arange(6.0).reshape(3,2))
+    dot(np.arange(8).reshape(4,2),axis='H') cosine([1,0,2]) distance([1,2,3,4],axis='H')
+    mean('W',mask=np.array([1,1,0,1,0]))
+"""
+
+
+@pytest.mark.parametrize("shape", [(4, 5, 3), (None, None, 3)], ids=["fixed", "variable"])
+@pytest.mark.parametrize("call", [*EXACT.split(), *CLOSE.split()])
+def test_each_verb_on_each_type(call, shape):
+    pipeline, compared = eval(f"P.{call}"), 0
+    for dtype in [
+        "bool",
+        "uint8",
+        "int16",
+        "int32",
+        "int64",
+        "uint64",
+        "float16",
+        "float32",
+        "float64",
+    ]:
+        spec, values = TensorSpec(dtype, shape, "HWC", "RGB"), awkward(dtype)
+        try:
+            same = P if call in ("unstack()", "to_list()") else pipeline
+            expected = run(same.flatten() if call == "to_list()" else same, values, spec)
+            pipeline.explain(spec)
+        except ash.TensorError:
+            continue
+        try:
+            found = served(pipeline.to_onnx(spec), values)
+        except ash.TensorError as error:
+            assert "might not fit" in str(error)  # noqa: PT017
+            assert dtype[0] in "iu"
+            continue
+        compared += 1
+        if call in EXACT.split():
+            assert_same_bits(
+                found, expected.astype(found.dtype) if expected.dtype == object else expected
+            )
+        else:
+            assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
+            within = 2e-3 if found.dtype == np.float16 else 1e-5
+            np.testing.assert_allclose(found, expected, within, within, err_msg=dtype)
+    assert compared >= 3 or (None in shape and call.startswith(("to_", "unstack", "flatten")))
+
+
+def test_ranking_and_structs():
+    values = np.array([[1, 3, 3, 2], [np.inf, 0, np.nan, -np.inf], [0, 0, 0, 0]], "f4")
+    for size, k in [(4, 3), (None, 3), (None, 9)]:
+        pipeline, spec = P.top_k(k, labels=["a", "it's", "é", "d"]), TensorSpec("f32", [size])
+        found = served(pipeline.to_onnx(spec), values)
+        expected = pipeline(pl.Series(ash.from_numpy(list(values), spec=spec))).to_list()
+        assert list(found) == ["index", "score", "label"]
+        for name, each in found.items():
+            np.testing.assert_array_equal(
+                each, [[entry[name] for entry in row] for row in expected]
+            )
+    found = served(P.to_struct().to_onnx(TensorSpec("f32", 4, "C", "WXYZ")), values)
+    assert (list(found), found["X"].tolist()) == ([*"WXYZ"], [3, 0, 0])
+
+
+@pytest.mark.parametrize("filter", ["nearest", "box", "bilinear", "bicubic", "lanczos"])
+@pytest.mark.parametrize(
+    "sizes",
+    [{"H": 48, "W": 48}, {"W": 30}, {"shortest": 37}, {"longest": 64, "rounding": "even"}],
+)
+def test_resize_gives_pillows_bytes(filter, sizes):
+    pipeline = P.resize(filter=filter, **sizes)
+    noise = [pixels(1, each.shape)[0] * 2 for each in PHOTOS]
+    assert_exports(pipeline, PHOTOS + noise)
+    assert_exports(P.resize(filter=filter, antialias=False, **sizes), noise)
+    both = np.stack([PHOTOS[1], noise[1]])
+    found = served(pipeline.to_onnx(replace(ANY_PICTURE, shape=both.shape[1:])), both)
+    for ours, each in zip(found, both, strict=True):
+        size, how = ours.shape[1::-1], Image.Resampling[filter.upper()]
+        assert_same_bits(ours, np.asarray(Image.fromarray(each).resize(size, how)))
+    assert len(served(pipeline.to_onnx(ANY_PICTURE), both[:0])) == 0
+
+
+def test_resize_with_alpha_crops_and_other_types():
+    clear = [pixels(1, (*size, 4))[0] * 2 for size in [(40, 31), (20, 20), (9, 70)]]
+    assert_exports(P.resize(H=20, W=20, filter="bicubic").crop(W=(3, -2)), clear, "RGBA")
+    assert_exports(
+        P.permute("CHW").resize(shortest=50).center_crop(H=9, W=31).crop(H=(1, 4)), PHOTOS
+    )
+    for dtype, channels in [("float32", "WXYZ"), ("float16", "RGBA"), ("uint16", "RGBA")]:
+        spec, pipeline = TensorSpec(dtype, (None, None, 4), "HWC", channels), P.resize(H=20, W=20)
+        for each in clear:
+            values = each[None].astype(dtype)
+            values[0, 3, 3, 0] = np.nan if dtype[0] == "f" else 0
+            found = served(pipeline.to_onnx(spec), values)
+            np.testing.assert_allclose(found, run(pipeline, values, spec), 2e-3, dtype[0] == "u")
+
+
+@pytest.mark.parametrize("case", json.loads((DATA / "published_pipelines.json").read_text()))
+def test_published_preprocessing(case):
+    assert_exports(ash.Pipeline.from_json(case["pipeline"]), PHOTOS[:3])
+
+
+def test_the_recorded_reshapes():
+    ncnn, tflite = (
+        json.loads((DATA / f"{name}_reshape.json").read_text())["cases"]
+        for name in ("ncnn", "tflite")
+    )
+    for case in ncnn:
+        pipeline = dialects.ncnn_reshape(case["w"], case["h"], case["c"], permute=case["permute"])
+        values = np.arange(len(case["output"])).reshape(1, *case["input_shape"])
+        found = served(pipeline.to_onnx(values), values)[0]
+        assert (list(found.shape), found.ravel().tolist()) == (case["output_shape"], case["output"])
+    for case in tflite:
+        values = np.reshape(case["input_chw"], (1, *case["input_chw_shape"]))
+        found = served(
+            dialects.tflite_reshape(case["new_shape"], layout="CHW").to_onnx(values), values
+        )
+        assert_same_bits(found[0], np.reshape(case["output_chw"], case["output_chw_shape"]))
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "values", "reason"),
+    [
+        (P.center_crop(T=3), [1, 2], "fewer than 3"),
+        (P.take(-3, axis="T"), [1, 2], "fewer than 3"),
+        (P.pad(T=1), [1, 2], "longer than"),
+        (P.retype(3), [1, 2], "does not fit"),
+        (P.retype((None, 3)), [1, 2], "does not fit"),
+        (P.add([1, 2, 3]), [1], "does not fit"),
+        (P.resize(T=3), [], "fewer than 1"),
+        (P.max(), [], "No values"),
+        (P.quantize(1), [np.nan], "NaN"),
+        (P.clip(0, 1).cast("uint8"), [np.nan], "NaN"),
+        (P.conform(TensorSpec("float16", [None])), [1e9], "infinite"),
+        (P.top_k(1, labels=["a"]), [1, 2], "more values than labels"),
+    ],
+)
+def test_a_row_that_the_pipeline_refuses_stops_the_graph(pipeline, values, reason):
+    model = pipeline.to_onnx(TensorSpec("float32", [None], "T"))
+    with pytest.raises(Exception, match=reason):
+        served(model, np.array([values], "f4"))
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "message"),
+    [
+        (P.decode().flip("W"), r"^decode\(\) cannot be exported"),
+        (P.flip("W").add(1), r"^add\(1\) cannot be exported.*1 to 256.*might not fit"),
+        (P.normalize(scale=2).cast("uint8"), r"^cast\('uint8'\).*might not fit"),
+        (P.max([0, 1]).predict(lambda batch: batch), r"^predict\(.*Only an ONNX model"),
+        (P.encode("png"), r"^encode\(.*no standard operators"),
+    ],
+)
+def test_refusals_name_the_step(pipeline, message):
+    with pytest.raises(ash.TensorError, match=message):
+        pipeline.to_onnx(ANY_PICTURE)
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        ANY_PICTURE,
+        TensorSpec("float32", (3, 4, 5), "CHW", "BGR"),
+        TensorSpec("float32", (None, 2), ["time", "C"], ["left", "right"]),
+        TensorSpec("int16", (2, 2), ["mel", "frame"]),
+    ],
+)
+def test_names_and_labels_are_read_back(spec):
+    model = P.flip(0).to_onnx(spec)
+    assert ash.model_input(model) == spec
+    shape = [size or 2 for size in spec.shape]
+    column = ash.from_numpy([np.ones(shape, spec.value_type.to_pandas_dtype())], spec=spec)
+    shuffled = P.permute(list(range(len(shape)))[::-1])
+    expected = P.flip(0).output_spec(spec)
+    assert ash.spec_of(shuffled.predict(model)(column)) == expected
+
+
+def test_other_tools_see_the_standard_marks():
+    model = P.permute("CHW").to_onnx(replace(ANY_PICTURE, channels="BGR"))
+    (port,) = model.graph.input
+    roles = [each.denotation.removeprefix("DATA_") for each in port.type.tensor_type.shape.dim]
+    assert (port.type.denotation, roles) == ("IMAGE", ["BATCH", "FEATURE", "FEATURE", "CHANNEL"])
+    onnx.helper.set_model_props(
+        model, {each.key: each.value for each in model.metadata_props if "Image" in each.key}
+    )
+    assert ash.model_input(model, shape=(2, 2, 3)).channels == ("B", "G", "R")
+
+
+def at_opset(version, text):
+    return onnx.parser.parse_model(f'<ir_version:8, opset_import:["":{version}]>{text}')
+
+
+MODELS = {
+    "clashing names": parsed(
+        """g (float[rows,3] input) => (float[rows,3] output) <float[1] w = {2}> {
+            yes = Constant<value = bool {1}>()
+            output = If(yes) <
+                then_branch = a () => (float[rows,3] z) { z = Mul(input, w) },
+                else_branch = b () => (float[rows,3] z) { z = Neg(input) }>
+        }"""
+    ),
+    "an old opset": at_opset(
+        11,
+        "g (float[N,3] x) => (float[N,1,3] y) { a = Unsqueeze<axes=[1]>(x) y = Softmax(a) }",
+    ),
+    "a new opset": at_opset(21, "g (float[N,3] x) => (float[N,3] y) { y = Gelu(x) }"),
+    "a fixed batch": parsed("g (float[2,3] x) => (float[2,3] y) { y = Neg(x) }"),
+    "no batch": parsed("g (float[3] x) => (float[3] y) { y = Softmax(x) }"),
+    "a late batch": parsed("g (float[3,batch] x) => (float[3,batch] y) { y = Softmax<axis=0>(x) }"),
+    "one value": parsed(
+        "g (float[N,3] x) => (float[N] y) <int64[1] a = {1}> { y = ReduceMax<keepdims=0>(x, a) }"
+    ),
+    "a shared scale": parsed(
+        """g (float[N,3] x) => (float[N,3] y)
+        { q, s, z = DynamicQuantizeLinear(x) y = DequantizeLinear(q, s, z) }"""
+    ),
+    "a function": onnx.parser.parse_model(
+        """<ir_version:9, opset_import:["":18, "own":1]>
+        g (float[N,3] x) => (float[N,3] y) { y = own.twice(x) }
+        <domain:"own", opset_import:["":18]> twice (a) => (b) { b = Add(a, a) }"""
+    ),
+    "a map": parsed(
+        """g (float[N,3] x) => (seq(map(string, float)) y)
+        { y = ai.onnx.ml.ZipMap<classlabels_strings=["a", "b", "c"]>(x) }"""
+    ),
+}
+ROWS = (
+    np.random.default_rng(0).normal(size=(5, 3)).astype("f4")
+    * np.logspace(0, 1, 5, dtype="f4")[:, None]
+)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_is_merged(name):
+    once = P.mul(2).predict(MODELS[name])
+    twice = once.flatten().predict(MODELS["a new opset"]).predict(MODELS[name]).max()
+    for pipeline in [once] if name == "one value" else [once, twice]:
+        np.testing.assert_allclose(served(pipeline.to_onnx(ROWS), ROWS), pipeline(ROWS), 1e-6)
+
+
+def test_several_inputs_and_outputs():
+    model = parsed(
+        """g (float[N,3] a, float[N] b, float[N,2] unused, string[N] text)
+        => (float[N,3] sum, float[N] negated, string[N] same, float[N,2] other)
+        <int64[1] axis = {1}> {
+            c = Unsqueeze(b, axis) sum = Add(a, c) negated = Neg(b)
+            same = Identity(text) other = Neg(unused)
+        }"""
+    )
+    feeds = {"b": np.arange(5, dtype="f8"), "a": ROWS, "text": np.array([*"abcde"], object)}
+    frame = pl.DataFrame({**feeds, "text": [*"abcde"]})
+    pipeline = P.predict(model, output=["sum", "negated", "same"])
+    for spec in (frame.schema, frame.to_struct()):
+        found = served(pipeline.to_onnx(spec), feeds)
+        assert_same_bits(found["sum"], ROWS + np.arange(5, dtype="f4")[:, None])
+        assert (found["negated"].tolist(), found["same"].tolist()) == (
+            [0, -1, -2, -3, -4],
+            [*"abcde"],
+        )
+    following = parsed("g (float[N,3] sum, float[N] negated) => (float[N] y) { y = Neg(negated) }")
+    chained = P.predict(model, output=["sum", "negated"]).predict(following)
+    del feeds["text"]
+    assert served(chained.to_onnx(frame.drop("text").schema), feeds).ravel().tolist() == [*range(5)]
+
+
+def test_quantised_ports():
+    model = parsed(
+        """g (int8[N,3] x) => (uint8[N,3] y) <float s = {0.1}, int8 z = {3}, uint8 u = {100}>
+        { a = DequantizeLinear(x, s, z) b = Neg(a) y = QuantizeLinear(b, s, u) }"""
+    )
+    pipeline = P.predict(model, quantize=True)
+    assert_same_bits(served(pipeline.to_onnx(ROWS), ROWS), pipeline(ROWS))
+
+
+def test_external_weights_come_along(tmp_path):
+    model = parsed("g (float[N,3] x) => (float[N,300] y) { y = MatMul(x, w) }")
+    weights = np.arange(900, dtype="f4").reshape(3, 300)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="weights")
+    merged = P.predict(tmp_path / "m.onnx").to_onnx(ROWS)
+    with (tmp_path / "weights").open("r+b") as file:
+        file.truncate(2**31)
+    with pytest.raises(ash.TensorError, match=r"^predict.*2 GB"):
+        P.predict(tmp_path / "m.onnx").to_onnx(ROWS)
+    (tmp_path / "weights").unlink()
+    np.testing.assert_allclose(served(merged, ROWS), ROWS @ weights, 1e-4, 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (
+            onnx.parser.parse_model(
+                """<ir_version:8, opset_import:["":17, "com.microsoft":1]>
+                g (float[N,3] x) => (float[N,3] y) { y = com.microsoft.Gelu(x) }"""
+            ),
+            "'Gelu' of 'com.microsoft'",
+        ),
+        (
+            at_opset(
+                10,
+                """g (float[N,3] x) => (float[N,A] y) <float[2] by = {1, 0.7}>
+                { y = Resize<mode="nearest">(x, by) }""",
+            ),
+            "cannot be converted",
+        ),
+        (parsed("g (float[N,3] x) => (float[N,3] input) { input = Neg(x) }"), "both an input"),
+    ],
+)
+def test_what_cannot_be_merged(model, message):
+    with pytest.raises(ash.TensorError, match=message):
+        P.predict(model, output=[model.graph.output[0].name]).to_onnx(ROWS)
+
+
+def test_the_command(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(MODELS["a map"], "m.onnx")
+    before, after = P.resize(H=4, W=4).normalize(scale=1 / 255).mean(["H", "W"]), P.top_k(1)
+    (tmp_path / "before.json").write_text(before.to_json())
+    (tmp_path / "after.json").write_text(after.to_json())
+    steps = "--pipeline before.json --model m.onnx --then after.json"
+    assert main(f"export out.onnx {steps}".split()) == 0
+    assert served(onnx.load("out.onnx"), PHOTOS[0][None])["label"].tolist() == [["a"]]
+    files = {each: each.read_bytes() for each in tmp_path.iterdir()}
+    for command, message in [
+        ("out.onnx --permute CHW", "--overwrite"),
+        (f"m.onnx {steps} --overwrite", "m.onnx"),
+        ("new.onnx --decode --permute CHW", "decode() cannot be exported"),
+        ("new.onnx", "no steps"),
+    ]:
+        assert main(["export", *command.split()]) == 1
+        assert message in capsys.readouterr().err
+    assert files == {each: each.read_bytes() for each in tmp_path.iterdir()}
+    (tmp_path / "preprocessor_config.json").write_text(
+        '{"image_processor_type": "ViTImageProcessor"}'
+    )
+    bgr = replace(ANY_PICTURE, channels="BGR")
+    assert (
+        main(["export", "out.onnx", "--preprocess", ".", "--overwrite", "--spec", bgr.to_json()])
+        == 0
+    )
+    found = served(onnx.load("out.onnx"), PHOTOS[0][None])
+    assert_same_bits(found, run(dialects.huggingface("."), PHOTOS[0][None], bgr))

@@ -18,9 +18,10 @@ EVERYDAY = [
     "answers",
     "arithmetic",
     "files",
+    "vectors",
     "serving",
 ]
-ON_REQUEST = ["gpu", "huge", "workers"]
+ON_REQUEST = ["gpu", "huge", "refresh", "workers"]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

@@ -20,6 +20,7 @@ from arrowshape.errors import TensorError, choices, prefixed, renumbered, shown
 from arrowshape.support import parsing
 from arrowshape.support.arrays import Array
 from arrowshape.types.metadata import EXTENSION_KEYS
+from arrowshape.types.value_types import is_binary
 
 Table: TypeAlias = pa.Table | pa.RecordBatch | pa.RecordBatchReader
 
@@ -73,6 +74,10 @@ class TableJob:
             self.plan = plan(steps, column_type(source))
             result = self.plan.output.arrow
 
+        # Hugging Face knows an Image by the very type of its struct.
+        is_in_place = output in (None, column) and len(self.sources[0]) > 1
+        self._narrows = is_in_place and source.type == pa.binary() and is_binary(result)
+        result = source.type if self._narrows else result
         # Decoding and reductions can make a null row of one that was not.
         nullable = source.nullable or not self.plan.only_copies
         if output in (None, column):
@@ -132,6 +137,8 @@ class TableJob:
 
     def _with(self, table: Table, result: Column) -> Table:
         columns, (at, *within) = table.columns, self.target
+        if self._narrows:
+            result = _as_small_binary(result)
         if within:
             result = _replaced(columns[at], within, result, self.schema[at].type)
         columns[at : at + 1] = [result]
@@ -147,6 +154,16 @@ class TableJob:
     def _source(self, table: Table) -> Column:
         sources = [column_at(table, path) for path in self.sources]
         return _zipped(sources, self._keys) if self._is_struct else sources[0]
+
+
+def _as_small_binary(column: Column) -> Column:
+    try:
+        return column.cast(pa.binary())
+    except pa.ArrowInvalid as error:
+        raise TensorError(
+            "One chunk's results pass the 2 GB that the field's type holds. Give smaller batches, "
+            "as from table.to_reader(1000)."
+        ) from error
 
 
 def _zipped(columns: Sequence[Column], names: Sequence[str]) -> Column:

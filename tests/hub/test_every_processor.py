@@ -16,7 +16,7 @@ from transformers.models.auto.image_processing_auto import (
 import arrowshape as ash
 from arrowshape.dialects.hugging_face.processors import PROCESSORS
 from tests.helpers import file_of, photo
-from tests.integration.graphs import assert_same_bits, served
+from tests.integration.graphs import assert_exports
 
 BY_MODEL_TYPE = {
     kind: names["pil"].removesuffix("Pil")
@@ -92,17 +92,19 @@ def compared(folder, settings, files=PICTURES):
         pipeline = ash.Pipeline.from_json(ash.dialects.huggingface(folder, decode=True).to_json())
     except ash.TensorError:
         return 0
-    count, graph = 0, ash.dialects.huggingface(folder).to_onnx(ANY_PICTURE)
+    count, accepted = 0, []
     for file, expected in zip(files, theirs(folder, files), strict=True):
         try:
             (ours,) = ash.iter_numpy(pipeline(pa.array([file])))
         except ash.TensorError:
             continue
-        assert_same_bits(served(graph, np.asarray(Image.open(io.BytesIO(file)))[None])[0], ours)
+        accepted.append(np.asarray(Image.open(io.BytesIO(file)).convert("RGB")))
         if expected is not None:
             assert ours.shape == expected.shape, settings
             assert np.allclose(ours, expected, 1e-5, 1e-5), settings
             count += 1
+    if accepted:
+        assert_exports(ash.dialects.huggingface(folder), accepted)
     return count
 
 

@@ -40,11 +40,18 @@ BGR = {"Image.BitmapPixelFormat": "Bgr8"}
 
 def served(model, values):
     """Check a graph in full, and run it. Several outputs come as a dict."""
+    return _results(model, _session(model), values)
+
+
+def _session(model):
     onnx.checker.check_model(model, full_check=True)
     assert {each.domain for each in model.opset_import} <= {"", "ai.onnx.ml"}
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+
+def _results(model, session, values):
     results = session.run(None, values if isinstance(values, dict) else {"input": values})
     names = [each.name for each in model.graph.output]
     for port, result in zip(model.graph.output, results, strict=True):
@@ -63,7 +70,7 @@ def assert_same_bits(found, expected):
 def assert_exports(pipeline, pixels, channels="RGB"):
     """Export for pictures of any size, and compare the bits on each."""
     spec = ash.TensorSpec(pixels[0].dtype, (None, None, len(channels)), "HWC", channels)
-    model = pipeline.to_onnx(spec)
+    session = _session(model := pipeline.to_onnx(spec))
     for each in pixels:
         (expected,) = ash.iter_numpy(pipeline(ash.from_numpy([each], spec=spec)))
-        assert_same_bits(served(model, each[None])[0], expected)
+        assert_same_bits(_results(model, session, each[None])[0], expected)

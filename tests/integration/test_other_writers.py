@@ -8,13 +8,15 @@ import sys
 import duckdb
 import numpy as np
 import polars as pl
+import pyarrow as pa
 import pyarrow.dataset
+import pyarrow.parquet as pq
 import pytest
 
 import arrowshape as ash
 from arrowshape.jobs.backfill import Backfill
 from examples.spark_map_in_arrow import local_spark
-from tests.helpers import ROOT, clean_environment
+from tests.helpers import ROOT, clean_environment, photo
 from tests.integration.local_ray import require_loopback
 from tests.test_nightly import put
 
@@ -122,3 +124,19 @@ def test_every_reader_reads_the_target_at_every_step_of_a_job(tmp_path, monkeypa
     seen.append([read() for read in readers])
     spark.stop()
     assert seen == [[1] * 4, [3] * 4]
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "arrow"])
+def test_a_hugging_face_image_stays_an_image(tmp_path, suffix):
+    import datasets
+
+    rows = datasets.Dataset.from_dict({"image": [photo(), None]}).cast_column(
+        "image", datasets.Image()
+    )
+    rows.to_parquet(tmp_path / "in.parquet")
+    shrink = ash.Pipeline().decode().resize(H=4, W=6).encode("png")
+    ash.transform_file(tmp_path / "in.parquet", tmp_path / f"out.{suffix}", {"image.bytes": shrink})
+    read = {"parquet": pq.read_table, "arrow": lambda path: pa.ipc.open_file(path).read_all()}
+    found = datasets.Dataset(read[suffix](tmp_path / f"out.{suffix}"))
+    assert found.features["image"] == datasets.Image()
+    assert [each and each.size for each in found["image"]] == [(6, 4), None]

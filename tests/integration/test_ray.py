@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 
 import numpy as np
+import polars as pl
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -170,7 +171,7 @@ def kill_a_busy_worker(job):
         # The cluster's processes are this test's own descendants.
         for process in psutil.Process().children(recursive=True):
             with suppress(psutil.NoSuchProcess):
-                if "_run_shard" in " ".join(process.cmdline()):
+                if "_Actor.do" in " ".join(process.cmdline()):
                     return process.kill()
         time.sleep(0.01)
     return pytest.fail("no worker was writing a shard")
@@ -262,3 +263,31 @@ def test_a_prediction_replaces_no_column(dataset):
     scored = ash.ray.predict(dataset, np.square, "t")
     with pytest.raises(ash.TensorError, match="'prediction' already"):
         ash.ray.predict(scored, np.square, "t")
+
+
+def test_a_refresh_outlives_a_worker(cluster, tmp_path):
+    marker, driver = tmp_path / "killed", os.getpid()
+
+    def doubled(batch):
+        assert os.getpid() != driver
+        if 77 in batch and not marker.exists():
+            marker.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return 2 * batch
+
+    def night(count):
+        rows = pl.DataFrame({"id": range(count), "x": np.arange(float(count))[:, None]})
+        scoring = ash.Pipeline().predict(doubled, returns=ash.TensorSpec("f64", 1), version="1")
+        return ash.refresh(rows, target, {"y": ("x", scoring)}, key="id", engine="ray").computed
+
+    target = tmp_path / "t.delta"
+    assert [night(count) for count in (500, 500, 600)] == [500, 0, 100]
+    assert marker.exists()
+    found = ash.scan_table(target).collect().sort("id")["y"]
+    assert found.to_list() == [[2 * each] for each in range(600)]
+    ragged, features = (
+        pl.DataFrame({"id": ["a", "b"], "x": [[1], []]}),
+        {"y": ("x", ash.Pipeline().retype(1))},
+    )
+    with pytest.raises(ash.TensorError, match="whose key is 'b'"):
+        ash.refresh(ragged, tmp_path / "bad.parquet", features, key="id", engine="ray")

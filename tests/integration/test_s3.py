@@ -1,11 +1,16 @@
 """Object storage, against an S3 server that the tests start on loopback."""
 
+import io
 import itertools
 import os
 import signal
+import tarfile
 import threading
 import time
+from functools import partial
 
+import numpy as np
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -20,7 +25,8 @@ from tests import nights
 from tests.helpers import as_lists, file_of, images, photo, pixels, start_python
 from tests.integration.local_ray import require_loopback
 
-FLIP = {"t": ash.Pipeline().flip(0)}
+P = ash.Pipeline()
+FLIP = {"t": P.flip(0)}
 FLIPPED = as_lists(pixels()[:, ::-1])
 _buckets = itertools.count()
 
@@ -30,6 +36,7 @@ class Killer:
 
     def __init__(self, app):
         self._app, self.serving = app, threading.Lock()
+        self.requests = 0
         self.aim(None, 0)
 
     def aim(self, pid, kill_at):
@@ -42,6 +49,7 @@ class Killer:
             respond("500 Killed", [])
             return []
         with self.serving:
+            self.requests += 1
             return list(self._app(request, respond))
 
 
@@ -201,3 +209,77 @@ def test_a_model_and_a_pipeline_come_from_the_store(bucket):
     for _ in range(2):  # The second finds its receipt, though the model is copied anew.
         assert main(["apply", bucket.uri("in"), bucket.uri("out"), *flags]) == 0
     assert bucket.read("out") == as_lists(-pixels().astype("float32"))
+
+
+@pytest.mark.parametrize("kind", ["parquet", "delta", "lance"])
+def test_a_table_is_refreshed(bucket, kind, capsys):
+    def put(name, level):
+        with bucket.s3.open_output_stream(f"{bucket.name}/photos/{name}") as file:
+            file.write(file_of(np.full((2, 2, 3), level, "uint8")))
+
+    def night():
+        report = ash.refresh(bucket.uri("photos"), target, {"top": ("image", P.decode().max())})
+        return report.added, report.changed, report.removed, report.computed
+
+    target = bucket.uri(f"t.{kind}")
+    for level, name in enumerate(["a.png", "it's.png", "c.png"]):
+        put(name, level)
+    assert night() == (3, 0, 0, 3)
+    files = bucket.listing(f"t.{kind}" if kind != "parquet" else "")
+    assert (night(), bucket.listing(f"t.{kind}" if kind != "parquet" else "")) == ((0,) * 4, files)
+    put("it's.png", 7)
+    put("d.png", 8)
+    bucket.s3.delete_file(f"{bucket.name}/photos/c.png")
+    assert night() == (1, 1, 1, 2)
+    rows = ash.scan_table(target).collect().sort("path").rows()
+    assert rows == [("a.png", 0), ("d.png", 8), ("it's.png", 7)]
+    frame, copy = pl.DataFrame({"t": images()}), bucket.uri(f"copy.{kind}")
+    for mode in ("error", "append"):
+        ash.write_table(frame, copy, mode=mode)
+    assert ash.scan_table(copy).collect().equals(pl.concat([frame, frame]))
+    assert main(["refresh", bucket.uri("photos"), copy, "--decode"]) == 1
+    assert "secret" not in "".join(capsys.readouterr())
+
+
+def test_an_iceberg_table_is_refreshed(bucket, tmp_path):
+    from pyiceberg.catalog.sql import SqlCatalog
+
+    keys = {"access-key-id": "key", "secret-access-key": "secret", "region": "us-east-1"}
+    options = {f"s3.{name}": each for name, each in keys.items()}
+    options |= {"s3.endpoint": f"http://{bucket.endpoint}", "s3.resolve-region": "false"}
+    catalog = SqlCatalog(
+        "c", uri=f"sqlite:///{tmp_path}/c.db", warehouse=f"s3://{bucket.name}", **options
+    )
+    catalog.create_namespace("n")
+    table = catalog.create_table("n.t", pa.schema({"id": pa.int64()}))
+    rows, features = pl.DataFrame({"id": range(5), "t": images()}), {"t": ("t", FLIP["t"])}
+    counts = [ash.refresh(rows[:stop], table, features, key="id").computed for stop in (3, 3, 5)]
+    assert counts == [3, 0, 2]
+    assert ash.scan_table(table).collect().sort("id")["t"].to_list() == FLIPPED
+
+
+def test_s3fs_with_folder_markers_and_a_buckets_root(bucket, endpoint):
+    import s3fs
+
+    store = s3fs.S3FileSystem(key="key", secret="secret", endpoint_url=f"http://{endpoint}")
+    filesystem, target = fs.PyFileSystem(fs.FSSpecHandler(store)), Bucket(endpoint)
+    for marker in ("in", "in/day=1", "in/empty.parquet"):
+        bucket.s3.create_dir(f"{bucket.name}/{marker}")
+    bucket.write("in/day=1/a.parquet", images())
+    job = partial(ash.transform_file, f"{bucket.name}/in", target.name, FLIP, filesystem=filesystem)
+    assert (len(job(sync=True).written), len(job(sync=True).kept)) == (1, 1)
+    assert (target.listing(""), target.read("day=1/a.parquet")) == (["a.parquet"], FLIPPED)
+
+
+def test_a_tar_is_read_in_large_pieces(bucket, server):
+    with (
+        bucket.s3.open_output_stream(f"{bucket.name}/0.tar") as file,
+        tarfile.open(fileobj=file, mode="w|") as shard,
+    ):
+        for at in range(200):
+            data, member = file_of(photo()), tarfile.TarInfo(f"{at}.png")
+            member.size = len(data)
+            shard.addfile(member, io.BytesIO(data))
+    before = server.app.requests
+    assert ash.scan_images(bucket.uri("0.tar")).collect()["image"].to_list() == [data] * 200
+    assert server.app.requests - before < 20

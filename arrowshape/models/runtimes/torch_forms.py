@@ -86,7 +86,10 @@ def moved(module: Any, device: Any) -> Any:
     )
     computed = {id(each): each.detach().to(device) for each in held if not each.is_leaf}
     twin = copy.deepcopy(module, computed).to(device)
-    for layer in filter(is_exported, twin.modules()):
+    for original, layer in zip(module.modules(), twin.modules(), strict=True):
+        if not is_exported(original):
+            continue
+        layer.range_constraints = original.range_constraints  # A copy loses this mark.
         # An exported graph names its device, and holds constants that are no buffers.
         for node in layer.graph.nodes:
             node.args, node.kwargs = torch.fx.node.map_aggregate(

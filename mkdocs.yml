@@ -11,19 +11,17 @@ nav:
   - tutorial.md
   - type.md
   - verbs.md
-  - arithmetic.md
-  - variable-shapes.md
+  - computing.md
   - images.md
   - models.md
-  - gpu.md
-  - reductions.md
-  - recipes.md
   - dialects.md
+  - serving.md
+  - recipes.md
+  - stores.md
   - files.md
   - command-line.md
-  - stores.md
-  - formats.md
   - scale.md
+  - formats.md
   - performance.md
   - limits.md
   - architecture.md

@@ -5,7 +5,13 @@ import re
 
 from tests.helpers import ROOT
 
-NEED_EXTRAS = ["docs/models.md", "docs/recipes.md", "docs/scale.md", "docs/stores.md"]
+NEED_EXTRAS = [
+    "docs/serving.md",
+    "docs/models.md",
+    "docs/recipes.md",
+    "docs/scale.md",
+    "docs/stores.md",
+]
 _BLOCK = re.compile(r"^```(python|pycon)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 

@@ -20,6 +20,7 @@ from tests.pages import NEED_EXTRAS, blocks, pages, run_page
 def test_examples_in_the_docs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "examples" / "data", "examples/data")
+    shutil.copytree(ROOT / "docs" / "pictures", "docs/pictures")
     run_page(page)
     text = (ROOT / page).read_text("utf-8")
     for name in re.findall(r"\(pictures/(.*)\)", text) if "tutorial" in page else ():

@@ -151,8 +151,8 @@ def saved(*steps):
     return json.dumps({"version": 1, "steps": steps})
 
 
-def mostly_runs(*strategies):
-    """As `given`, for a check that says if its case ran. It fails if fewer than half did."""
+def mostly_runs(*strategies, share=0.5):
+    """As `given`, for a check that says if its case ran. It fails if too small a share did."""
 
     def decorate(check):
         def test(tmp_path, monkeypatch):
@@ -164,7 +164,7 @@ def mostly_runs(*strategies):
                 ran.append(check(*case))
 
             each()
-            assert 2 * sum(ran) >= len(ran), f"only {sum(ran)} of {len(ran)} got past planning"
+            assert sum(ran) >= share * len(ran), f"only {sum(ran)} of {len(ran)} got past planning"
 
         return test
 
@@ -263,10 +263,11 @@ def test_published_preprocessing(text):
     return check_run(accepted(lambda: ash.dialects.huggingface(folder)), pixels(1))
 
 
-@given(as_text(mutated(SPEC | {"shape": [3, None, 6]})))
+@mostly_runs(as_text(mutated(SPEC | {"shape": [3, None, 6]})), share=0.1)
 def test_spec_json(text):
     spec = accepted(lambda: ash.TensorSpec.from_json(text))
     assert spec is None or ash.TensorSpec.from_json(spec.to_json()) == ash.spec_of(spec.to_arrow())
+    return spec is not None
 
 
 EVERY_VERB = st.sampled_from(sorted(name for name, each in VERBS.items() if not each.unsaved)).map(
@@ -279,21 +280,23 @@ def test_one_step(step):
     return check_run(accepted(lambda: ash.Pipeline.from_json(saved(step))))
 
 
-@given(EVERY_VERB.flatmap(damaged))
+@mostly_runs(EVERY_VERB.flatmap(damaged), share=0.03)
 def test_a_damaged_step_of_any_verb_is_refused_or_right(step):
-    check_run(accepted(lambda: ash.Pipeline.from_json(saved(step))))
+    return check_run(accepted(lambda: ash.Pipeline.from_json(saved(step))))
 
 
-@given(
+@mostly_runs(
     st.sampled_from([*OUR_NAMES, "arrow.fixed_shape_tensor"]) | st.sampled_from(sorted(READERS)),
     st.sampled_from(STORAGES),
     as_text(st.sampled_from(VALID_METADATA).flatmap(mutated)),
+    share=0.02,
 )
 def test_type_metadata(name, storage, metadata):
     series = pl.Series(storage)
     series = series.ext.to(pl.Extension(name, series.dtype, metadata))
     assert str(series)
     table, stored = with_extension(storage, name, metadata), pixels(len(storage)).ravel()
+    has_run = False
     for pipeline in (ash.Pipeline().retype((4, 6, 3)), ash.Pipeline().flip(0)):
         planned = accepted(partial(pipeline.output_spec, table.schema.field("t")))
         if planned is None:
@@ -309,6 +312,8 @@ def test_type_metadata(name, storage, metadata):
             values = np.concatenate([row.ravel() for row in ash.iter_numpy(result["t"])])
             np.testing.assert_array_equal(np.sort(values), np.sort(stored))
             assert len(pipeline(series)) == len(storage)
+            has_run = True
+    return has_run
 
 
 @given(st.sampled_from(STORAGES), st.binary(max_size=40))

@@ -16,6 +16,9 @@ _PATIENCE_SECONDS = 2.0
 _STREAK_SECONDS = 1.0
 """Kernels that are asked for this soon after one another share one wait."""
 
+_MOST_KERNELS = 2048
+"""Machine code is never freed, so past this many NumPy does any new kind of work."""
+
 _jobs: dict[Hashable, Future[Any]] = {}
 _ready: dict[Hashable, Any] = {}
 """The jobs' results again: a future takes a lock, which every picture would pay for."""
@@ -34,6 +37,8 @@ def kernel(build: Callable[..., Any], *recipe: Hashable) -> Any:
     if key in _ready:
         return _ready[key]
     if (job := _jobs.get(key)) is None:
+        if len(_jobs) >= _MOST_KERNELS:
+            return None
         job = _jobs.setdefault(key, fresh := Future[Any]())
         if job is fresh:
             _start(job, key)

@@ -17,7 +17,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 def test_stores():
     run_page("docs/stores.md")
-    for folder, name in (("warehouse", "Iceberg"), ("photos.lance", "Lance")):
+    for folder, name in (("photos.delta", "Delta"), ("features.lance", "Lance")):
         with pytest.raises(ash.TensorError, match=name):
             ash.transform_file(folder, "out", {"image": ash.Pipeline().to_list()})
 
@@ -31,7 +31,7 @@ def test_lances_image_type_once_lance_has_registered_it():
     np.testing.assert_array_equal(ash.to_numpy(ash.Pipeline().flip(0)(column)), expected)
 
 
-@pytest.mark.parametrize("page", ["docs/models.md", "docs/recipes.md"])
+@pytest.mark.parametrize("page", ["docs/models.md", "docs/recipes.md", "docs/serving.md"])
 def test_pages_that_need_a_runtime(page):
     run_page(page)
 

@@ -86,10 +86,10 @@ def _step(x, spec, after, /, verb, **given):
         case "flip":
             return np.flip(x, axis(given["axis"]))
         case "crop":
-            for name, (start, stop) in given["ranges"].items():
+            for name, (start, stop) in given.get("ranges", {}).items():
                 x = x.take(range(start, stop), axis(name))
         case "center_crop":
-            for name, size in given["sizes"].items():
+            for name, size in given.get("sizes", {}).items():
                 start = (x.shape[axis(name)] - size) / 2
                 start = round(start) if given.get("rounding") == "even" else int(start)
                 x = x.take(range(start, start + size), axis(name))

@@ -46,7 +46,7 @@ class Staging:
     def is_usable(self) -> bool:
         """A root may be a mount or a bucket, or all that the job is allowed to write to."""
         folder = self.root.parent
-        if not self.root.is_local and not folder.path.strip("/"):
+        if self.root.is_a_bucket:
             return False
         try:
             if folder.is_local:
@@ -62,6 +62,8 @@ class Staging:
 
     def sweep(self, targets: Iterable[Location] | None) -> None:
         """Remove what killed runs left of these targets, or of any."""
+        if self.root.is_a_bucket:
+            return
         own = _key(self.root.name)
         keys = (
             None if targets is None else {own + _key(each.name) for each in (self.root, *targets)}

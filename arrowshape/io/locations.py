@@ -39,6 +39,11 @@ class Location:
         return self.filesystem is None
 
     @property
+    def is_a_bucket(self) -> bool:
+        """Nothing can be listed or written above one."""
+        return not self.is_local and not self.parent.path.strip("/")
+
+    @property
     def name(self) -> str:
         return Path(self.path).name
 

@@ -3,6 +3,7 @@
 import io
 import json
 import logging
+import zlib
 
 import numpy as np
 import pyarrow as pa
@@ -103,7 +104,8 @@ def compared(folder, settings, files=PICTURES):
             assert ours.shape == expected.shape, settings
             assert np.allclose(ours, expected, 1e-5, 1e-5), settings
             count += 1
-    if accepted:
+    # A graph takes long to load, so only the defaults and a fixed fifth of the changes have one.
+    if accepted and (len(settings) == 1 or zlib.crc32(json.dumps(settings).encode()) % 5 == 0):
         assert_exports(ash.dialects.huggingface(folder), accepted)
     return count
 

@@ -223,12 +223,12 @@ def test_the_cache_serves_no_other_model():
         times(2), "outer.onnx", save_as_external_data=True, location="weights", size_threshold=0
     )
     assert ash.predict(ONE, "outer.onnx").item() == 2
-    digest = ModelSource("outer.onnx").digest()
+    digest = ModelSource("outer.onnx").digest(None)
     Path("new").write_bytes(np.float32(9).tobytes())
     Path("new").replace("weights")
     assert (
         ash.predict(ONE, "outer.onnx").item(),
-        ModelSource("outer.onnx").digest() != digest,
+        ModelSource("outer.onnx").digest(None) != digest,
     ) == (9, True)
     with cpus.limited_to(1):
         narrow = ModelSource("outer.onnx").load()

@@ -178,10 +178,10 @@ def scratch_folder(target: Store) -> Iterator[str]:
 
 
 def _folder_for(target: Store) -> Location:
-    if location := target.location:
+    if (location := target.location) and not location.is_a_bucket:
         location = location.absolute()
         return location.parent / f".{location.name}.arrowshape-staged"
-    # Only its own library can reach the table.
+    # Only its own library can reach the table, or nothing lies beside it.
     return Location(
         str(Path.home() / ".cache/arrowshape" / f"staged-{seed_of(target.name)[0, 0]:x}")
     )

@@ -1,10 +1,16 @@
-"""Run the Python in a Markdown page, in order, as one program."""
+"""Run the Python in a Markdown page, in order, as one program.
+
+As a script it runs every page that needs no extra, and itself needs only a default install.
+"""
 
 import doctest
 import re
+import shutil
+import tempfile
+from contextlib import chdir
+from pathlib import Path
 
-from tests.helpers import ROOT
-
+ROOT = Path(__file__).resolve().parents[1]
 NEED_EXTRAS = [
     "docs/serving.md",
     "docs/models.md",
@@ -32,3 +38,16 @@ def run_page(page, **names):
         test = doctest.DocTestParser().get_doctest(code, names, page, page, 0)
         assert runner.run(test, clear_globs=False).failed == 0
         names = test.globs
+
+
+def run_as_in_a_clone(page, folder):
+    for each in ("examples/data", "docs/pictures"):
+        shutil.copytree(ROOT / each, Path(folder, each))
+    with chdir(folder):
+        run_page(page)
+
+
+if __name__ == "__main__":
+    for page in sorted({*pages()} - {*NEED_EXTRAS}):
+        with tempfile.TemporaryDirectory() as scratch:
+            run_as_in_a_clone(page, scratch)

@@ -297,7 +297,7 @@ def test_named_sizes_that_vary_must_agree_at_each_row():
         (lambda x: x.add(pl.Series(ash.from_numpy(pixels(5, (4,)), dims="T"))), "has the axis 'T'"),
         (lambda x: x.add(pl.Series(images(channels="YUV"))), "labels differ.*reorder_channels"),
         (lambda x: x.add(pl.Series(images(pixels(5, (4, 6, 1)), "L"))), "squeeze"),
-        (lambda x: x.add({"R": 1, "G": 1}), "Axis 'C' has 3"),
+        (lambda x: x.add({"R": 1, "G": 1}), "labels differ"),
         (lambda x: x.add(np.ones((4, 6))), "from the last one back"),
         (lambda x: x.add(np.ones((5, 4, 6, 3))), "more axes"),
         (lambda x: x.add(pl.Series([1, 2])), "2 rows, but the first has 5"),

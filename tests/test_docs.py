@@ -1,7 +1,6 @@
 import doctest
 import inspect
 import re
-import shutil
 import subprocess
 import sys
 
@@ -11,17 +10,14 @@ from PIL import Image, ImageChops
 
 import arrowshape as ash
 from tests.helpers import ROOT, clean_environment
-from tests.pages import NEED_EXTRAS, blocks, pages, run_page
+from tests.pages import NEED_EXTRAS, blocks, pages, run_as_in_a_clone
 
 
 @pytest.mark.parametrize(
     "page", [page for page in pages() if page not in NEED_EXTRAS and blocks(page)]
 )
-def test_examples_in_the_docs(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    shutil.copytree(ROOT / "examples" / "data", "examples/data")
-    shutil.copytree(ROOT / "docs" / "pictures", "docs/pictures")
-    run_page(page)
+def test_examples_in_the_docs(page, tmp_path):
+    run_as_in_a_clone(page, tmp_path)
     text = (ROOT / page).read_text("utf-8")
     for name in re.findall(r"\(pictures/(.*)\)", text) if "tutorial" in page else ():
         drawn, shown = (Image.open(each / name) for each in (tmp_path, ROOT / "docs" / "pictures"))

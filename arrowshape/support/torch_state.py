@@ -25,7 +25,8 @@ def captured() -> Callable[[], AbstractContextManager[object]]:
     if torch is None or not hasattr(torch, "cuda"):
         return nullcontext
     types, has_gradients = autocasts(), torch.is_grad_enabled()
-    is_inference, default_device = torch.is_inference_mode_enabled(), torch.get_default_device()
+    is_inference = torch.is_inference_mode_enabled()
+    default_device = torch.empty(0).device  # PyTorch 2.5's own getter misses a `with` block.
     gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
     gpu = torch.cuda.current_device() if gpus else None
     streams = [

@@ -188,7 +188,7 @@ def test_inference_mode_and_the_default_device_reach_the_model():
     states = set()
 
     def model(batch):
-        states.add((torch.is_inference_mode_enabled(), torch.get_default_device().type))
+        states.add((torch.is_inference_mode_enabled(), torch.empty(0).device.type))
         return batch
 
     with torch.inference_mode(), torch.device("meta"):
@@ -205,8 +205,12 @@ def test_the_first_matrix_says_which_floats_a_module_takes():
 @pytest.mark.filterwarnings("ignore:.*weight_norm")
 def test_a_copy_for_another_device_takes_its_graph_and_its_weight_norm_along():
     normed = nn.utils.weight_norm(nn.Linear(4, 3)).eval()
-    shifting = Noting(lambda x: x + torch.arange(4, device=x.device))
-    exported = torch.export.export(shifting, (torch.zeros(2, 4),)).module()
+
+    class Shifting(nn.Module):
+        def forward(self, x):
+            return x + torch.arange(4, device=x.device)
+
+    exported = torch.export.export(Shifting(), (torch.zeros(2, 4),)).module()
     for module in (normed, exported):
         assert torch_forms.moved(module, torch.device("meta"))(
             torch.zeros(2, 4, device="meta")

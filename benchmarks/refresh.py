@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,8 @@ import polars as pl
 import arrowshape as ash
 from benchmarks.measure import header, in_new_process, memory_mb, ratio, row, seconds
 
-FILE_ROWS, WIDTH = 100_000, 32
+FILE_ROWS = 100_000
+WIDTHS = {1_000_000: 384, 10_000_000: 32}
 
 
 def steps(model: str | None) -> ash.Pipeline:
@@ -35,10 +37,10 @@ def by_file(source: str, target: str, model: str | None) -> float:
     return seconds(lambda: ash.transform_file(source, target, pipelines))
 
 
-def add_rows(folder: Path, start: int, stop: int) -> None:
+def add_rows(width: int, folder: Path, start: int, stop: int) -> None:
     for first in range(start, stop, FILE_ROWS):
         ids = np.arange(first, min(first + FILE_ROWS, stop))
-        values = np.random.default_rng(first).random((len(ids), WIDTH), "float32")
+        values = np.random.default_rng(first).random((len(ids), width), "float32")
         frame = pl.DataFrame({"id": ids, "x": ash.from_numpy(values)})
         frame.write_parquet(folder / f"{first:09}.parquet")
 
@@ -54,7 +56,7 @@ def add_photos(folder: Path, start: int, stop: int) -> None:
 
 
 def compare(folder: Path, count: int, kinds: list[str], model: str | None = None) -> None:
-    add, new = add_photos if model else add_rows, count // 100
+    add, new = add_photos if model else partial(add_rows, WIDTHS[count]), count // 100
     (source := folder / "source").mkdir()
     add(source, 0, count)
     floor = in_new_process(
@@ -69,7 +71,7 @@ def compare(folder: Path, count: int, kinds: list[str], model: str | None = None
             assert found[-1][2] == computed
     for kind, ((first, *_), (quiet, *_), (later, *_)) in nights.items():
         peak = max(each[1] for each in nights[kind])
-        title = f"{count:,} {'photos' if model else 'rows'}, {kind}"
+        title = f"{count:,} {'photos' if model else f'rows of {WIDTHS[count]}'}, {kind}"
         cells = f"{first:.1f}", ratio(first / floor), f"{quiet:.2f}", f"{later / first:.1%}"
         row(title, *cells, f"{peak:.0f}")
     for each in folder.iterdir():
@@ -87,6 +89,6 @@ def main() -> None:
     )
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        for count in (1_000_000, 10_000_000):
+        for count in WIDTHS:
             compare(folder, count, ["parquet", "delta", "lance"])
         compare(folder, 20_000, ["parquet"], str(save_resnet18(folder / "resnet18.onnx")))

@@ -1,6 +1,7 @@
 """Vector work on all threads, against one read of its input, and against its peers."""
 
 import tempfile
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -101,9 +102,15 @@ def means() -> None:
 
 
 def peak_of_mean(path: str, is_grouped: bool) -> float:
+    """Polars maps the file, whose pages are no copy, so sample the process's own memory."""
     scan, mean = pl.scan_parquet(path), A.tensor.mean_rows()
-    (scan.group_by("key").agg(mean) if is_grouped else scan.select(mean)).collect()
-    return memory_mb()
+    query = scan.group_by("key").agg(mean) if is_grouped else scan.select(mean)
+    running, peak = POOL.submit(query.collect), 0.0
+    while not running.done():
+        peak = max(peak, memory_mb("RssAnon"))
+        time.sleep(0.002)
+    assert len(running.result()) == (GROUPS if is_grouped else 1)
+    return peak
 
 
 def growth_of_nearest(rows: int, count: int) -> float:

@@ -158,3 +158,20 @@ def test_digests_go_by_values_alone():
     assert len({*of(nested)}) == 5
     same_start = np.array([[5, 1], [5, 2], [5, 3], [4, 9]], "uint64")
     assert DigestIndex(same_start[:3]).find(same_start[::-1]).tolist() == [-1, 2, 1, 0]
+
+
+def test_a_key_that_an_unchanged_file_already_has_is_refused():
+    Path("days").mkdir()
+    job = partial(ash.refresh, "days", "t.parquet", {"y": ("x", P.sum())}, key="id")
+    for day, ids in enumerate([[1, 2], [3, 2]]):
+        pl.DataFrame({"id": ids, "x": np.ones((2, 2))}).write_parquet(f"days/{day}.parquet")
+        if not day:
+            assert job().added == 2
+    with pytest.raises(ash.TensorError, match="key 2 is repeated"):
+        job()
+
+
+def test_the_index_tells_apart_digests_that_start_alike():
+    held = np.array([[8, 1], [9, 1], [8, 2], [1 << 63, 0], [8, 2]], "uint64")
+    wanted = np.array([[8, 2], [9, 2], [1 << 63, 0], [9, 1], [2**64 - 1, 0]], "uint64")
+    assert DigestIndex(held).find(wanted).tolist() == [2, -1, 3, 1, -1]

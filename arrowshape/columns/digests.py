@@ -25,6 +25,7 @@ Digests: TypeAlias = Array
 """A line of two 64-bit words for each row."""
 
 DIGEST_TYPE = pa.binary(16)
+_STRIDE = 1 << 16
 
 
 def seed_of(value: object) -> Digests:
@@ -124,26 +125,32 @@ def _bytes_of(array: pa.Array, width: int) -> Array:
 
 
 class DigestIndex:
-    """Finds digests among many, in 20 bytes for each."""
+    """Finds digests among many. It keeps them, and 8 more bytes for each."""
 
     def __init__(self, states: Digests) -> None:
-        order = np.argsort(states[:, 0])
-        self._first, self._second = states[order, 0], states[order, 1]
-        self._places = order.astype(np.min_scalar_type(-len(order) - 1))
+        # A digest's first bits and its place share a word, since `sort` is far ahead of `argsort`.
+        self._states, self._mask = states, np.uint64((1 << len(states).bit_length()) - 1)
+        self._entries = states[:, 0] & ~self._mask
+        for start in range(0, len(states), _STRIDE):
+            run = self._entries[start : start + _STRIDE]
+            run |= np.arange(start, start + len(run), dtype=np.uint64)
+        self._entries.sort()
 
     def find(self, states: Digests) -> Array:
         """Give the place of each, or -1."""
-        found, order = (
-            np.full(len(states), -1),
-            np.argsort(states[:, 0]),
-        )  # Sorted, they share the cache.
-        at = np.searchsorted(self._first, states[order, 0])
+        found, entries = np.full(len(states), -1), self._entries
+        if not len(entries):
+            return found
+        prefixes = states[:, 0] & ~self._mask
+        order = np.argsort(prefixes)  # Sorted, they share the cache.
+        at = np.searchsorted(entries, prefixes[order])
         while len(order):
-            is_near = at < len(self._first)
-            is_near[is_near] = self._first[at[is_near]] == states[order[is_near], 0]
+            is_near = at < len(entries)
+            is_near[is_near] = entries[at[is_near]] & ~self._mask == prefixes[order[is_near]]
             order, at = order[is_near], at[is_near]
-            is_found = self._second[at] == states[order, 1]
-            found[order[is_found]] = self._places[at[is_found]]
+            places = (entries[at] & self._mask).view(np.int64)
+            is_found = (self._states[places] == states[order]).all(1)
+            found[order[is_found]] = places[is_found]
             order, at = order[~is_found], at[~is_found] + 1
         return found
 

@@ -158,6 +158,11 @@ def usual_row_bytes(fields: Iterable[pa.Field]) -> int:
     return sum(size(field.type) for field in fields)
 
 
+def is_noise(name: str) -> bool:
+    """Tell a column of digests, on which a dictionary and statistics are wasted."""
+    return name.startswith(BOOKKEEPING) and not name.startswith(f"{BOOKKEEPING}source")
+
+
 def batch_reader(schema: pa.Schema, tables: Iterable[pa.Table]) -> pa.RecordBatchReader:
     return pa.RecordBatchReader.from_batches(
         schema, (batch for each in tables for batch in each.to_batches())

@@ -22,6 +22,7 @@ from arrowshape.io.tables.base import (
     Part,
     Store,
     batch_reader,
+    is_noise,
     new_folder,
     storage_options,
     usual_row_bytes,
@@ -207,7 +208,9 @@ class DeltaStore(Store):
             write_batch_size=min(rows, 1024),
             compression="SNAPPY",
             column_properties={
-                each.name: bulk for each in schema if each.type == pa.large_binary()
+                each.name: bulk
+                for each in schema
+                if each.type == pa.large_binary() or (is_noise(each.name) and each.name != _SERIAL)
             },
         )
         options["commit_properties"] = deltalake.CommitProperties({NOTE: note}, 0) if note else None

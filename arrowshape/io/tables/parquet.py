@@ -19,7 +19,7 @@ from arrowshape.io.locations import Location, settled_stamp
 from arrowshape.io.readers.base import Budget, reading
 from arrowshape.io.readers.parquet import Parquet
 from arrowshape.io.streams import joined_tables
-from arrowshape.io.tables.base import NOTE, Part, Store
+from arrowshape.io.tables.base import NOTE, Part, Store, is_noise
 from arrowshape.io.tables.forms import as_schema
 from arrowshape.support import batching
 
@@ -65,11 +65,15 @@ class ParquetStore(Store):
             kept = self._batches(self.parts()[0], schema.names, Budget())
             tables = itertools.chain((as_schema(each, schema, schema) for each in kept), tables)
         remove_leftovers([self.location])
+        options = {
+            option: [name for name in names if not is_noise(name)]
+            for option, names in parquet_options.for_new(schema).items()
+        }
         with (
             ExitStack() as turn,
             atomically(self.location, overwrite=self.stored is not None, access=access) as file,
         ):
-            with pq.ParquetWriter(file, schema, **parquet_options.for_new(schema)) as writer:
+            with pq.ParquetWriter(file, schema, **options) as writer:
                 for group in paced(
                     joined_tables(tables, Budget(4 * batching.FILE_BYTES)), file, self.location
                 ):

@@ -129,7 +129,7 @@ class Held:
             if each.digest_name in present.names and each.field in present
         ]
         # After anyone else's commit, each row must show that it is as it was written.
-        is_trusted = target is None or target.note() is not None
+        self._is_trusted = is_trusted = target is None or target.note() is not None
         names = [*key, *inputs, ROW, SOURCE, SOURCE_ROWS] if is_trusted else present.names
         found: dict[str, list[Array]] = defaultdict(list)
         counts = np.zeros(len(self.parts), np.int64)
@@ -174,7 +174,8 @@ class Held:
         units[counts[units] != self._source_rows] = -1
         del self._source_rows
         # A row that someone copied may stand where one that they deleted was.
-        return np.asarray(units if repeated_digest(self.keys) is None else np.full_like(units, -1))
+        is_sound = self._is_trusted or repeated_digest(self.keys) is None
+        return np.asarray(units if is_sound else np.full_like(units, -1))
 
 
 def _integers(column: pa.ChunkedArray) -> Array:

@@ -19,7 +19,7 @@ from arrowshape.jobs.progress import progress_bar
 from arrowshape.jobs.refresh import bookkeeping
 from arrowshape.jobs.refresh.bookkeeping import CHECK, ROW, SOURCE, SOURCE_ROWS, Held, words
 from arrowshape.jobs.refresh.features import kept_rows, type_text
-from arrowshape.jobs.refresh.job import Job, KeyCheck, staging
+from arrowshape.jobs.refresh.job import Job, KeyCheck, Settled, staging
 from arrowshape.jobs.refresh.staging import Known, Staged, spool, unspooled
 from arrowshape.support.arrays import Array
 
@@ -64,7 +64,10 @@ class _Run:
         self._stamps = words(digests([texts], self._seed, len(texts)))
         self._units = held.whole_units(self._stamps) if len(texts) else np.full(len(held.keys), -1)
         """The unit of each of the target's rows that is to stay, and -1 for the others."""
-        self._unread = np.setdiff1d(np.arange(len(texts)), np.unique(self._units)).tolist()
+        is_read = np.bincount(self._units + 1, minlength=len(texts) + 1)[1:] == 0
+        self._unread = np.flatnonzero(is_read).tolist()
+        self._index = DigestIndex(held.keys)
+        self._settled = Settled(self._index, self._units >= 0)
         self.counts = self._checked_counts()
         self._has_changes = np.zeros(len(texts), bool)
         self._access = job.access()
@@ -85,7 +88,7 @@ class _Run:
     def _checked_counts(self) -> Array:
         """Count the rows of the units that must be read."""
         check, counts = (
-            KeyCheck(self._job.key, self._held.keys[self._units >= 0]),
+            KeyCheck(self._job.key, self._settled),
             np.zeros(len(self._stamps), np.int64),
         )
         for table, units in self._keys():
@@ -98,8 +101,7 @@ class _Run:
     def changed_rows(self, advance: Progress) -> Generator[pa.Table, None, None]:
         """Give the source's rows that the target lacks, with their bookkeeping."""
         job, held, report = self._job, self._held, self._job.report
-        index, check = DigestIndex(held.keys), KeyCheck(job.key, held.keys[self._units >= 0])
-        del held.keys
+        index, check = self._index, KeyCheck(job.key, self._settled)
         names = list(
             dict.fromkeys(
                 [*job.key, *job.columns, *(name for each in self.features for name in each.columns)]

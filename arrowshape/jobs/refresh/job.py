@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from arrowshape.columns.digests import Digests, repeated_digest
+from arrowshape.columns.digests import DigestIndex, Digests, repeated_digest
 from arrowshape.errors import TensorError, shown
 from arrowshape.io.access import Access, access_for
 from arrowshape.io.readers.base import Budget
@@ -32,6 +32,7 @@ from arrowshape.jobs.refresh.sources import Units
 from arrowshape.jobs.refresh.staging import Known, Staged
 from arrowshape.pipeline import with_devices
 from arrowshape.support import batching
+from arrowshape.support.arrays import Array
 from arrowshape.version import __version__
 
 
@@ -101,23 +102,39 @@ class Job:
         return Budget(2 * batching.HEAVY_BYTES)
 
 
+class Settled(NamedTuple):
+    """The source's keys that are known from the target, since their files have not changed."""
+
+    held: DigestIndex
+    marks: Array
+
+    def holds(self, keys: Digests) -> Array:
+        places = self.held.find(keys)
+        is_held: Array = places >= 0
+        is_held[is_held] = self.marks[places[is_held]]
+        return is_held
+
+
 class KeyCheck:
     """Collects digests of keys, and refuses a null or repeated one."""
 
-    def __init__(self, key: Sequence[str], known: Digests | None = None) -> None:
-        self._key, self._found = key, [np.empty((0, 2), np.uint64) if known is None else known]
+    def __init__(self, key: Sequence[str], settled: Settled | None = None) -> None:
+        self._key, self._settled = key, settled
+        self._found = [np.empty((0, 2), np.uint64)]
 
     def add(self, table: pa.Table) -> Digests:
         if name := next((name for name in self._key if table[name].null_count), None):
             raise TensorError(
                 f"The key {shown(name)} is null in some of the source's rows. Drop or fill them."
             )
-        self._found.append(key_digests(table, self._key))
-        return self._found[-1]
+        self._found.append(found := key_digests(table, self._key))
+        if self._settled and (is_taken := self._settled.holds(found)).any():
+            raise _repeated(keys_of(kept_rows(table.select(self._key), is_taken))[0])
+        return found
 
     def finish(self, again: Callable[[], Iterable[pa.Table]]) -> None:
         every, self._found = np.concatenate(self._found), []
-        if not len(every):
+        if not len(every) and not (self._settled and self._settled.marks.any()):
             raise TensorError(
                 "The source has no rows, and all of the target's would go. Check the source."
             )
@@ -126,11 +143,13 @@ class KeyCheck:
                 kept_rows(each, np.asarray((key_digests(each, self._key) == twice).all(1)))
                 for each in again()
             )
-            key = next((key for each in rows for key in keys_of(each)), None)
-            raise TensorError(
-                f"The key {key!r} is repeated in the source. Drop such rows, or add a column "
-                "to key."
-            )
+            raise _repeated(next((key for each in rows for key in keys_of(each)), None))
+
+
+def _repeated(key: object) -> TensorError:
+    return TensorError(
+        f"The key {key!r} is repeated in the source. Drop such rows, or add a column to key."
+    )
 
 
 @contextmanager

@@ -235,3 +235,13 @@ def test_to_struct_keeps_null_rows(storage):
         column.tensor.flatten().tensor.to_struct()
     with pytest.raises(ash.TensorError, match="'text' holds String"):
         pl.DataFrame({"text": ["a"]}).select(ash.stack("text"))
+
+
+
+
+@pytest.mark.parametrize("length", [0, 15, 17, 20])
+def test_a_packed_row_of_the_wrong_length_is_never_read(length):
+    dtype = pl.Series(np.zeros((1, 4), "f4")).tensor.to_packed().dtype
+    rows = pl.Series("t", [bytes(16), None, bytes(length)]).ext.to(dtype)
+    with pytest.raises(ash.TensorError, match=f"has {length} bytes"):
+        rows.to_frame().select(ash.col("t").tensor.mean_rows())

@@ -23,7 +23,7 @@ from arrowshape.columns.recognize import column_type
 from arrowshape.columns.results import numbers_of
 from arrowshape.columns.rows import Rows
 from arrowshape.columns.storage.base import ColumnType
-from arrowshape.columns.storage.binary import Bytes, view_addresses
+from arrowshape.columns.storage.binary import Bytes, Packed, view_addresses
 from arrowshape.columns.storage.plain import Scalars
 from arrowshape.columns.storage.variable import stored_like
 from arrowshape.engine.actions import refuse_wrapped
@@ -90,10 +90,12 @@ def _resolved(
     # Polars cannot hold a scalar of an extension type over binary.
     like = None if isinstance(flow.column.storage, Bytes) else flow.column
     output = stored_like(like, replace(spec, value_type=dtype))
-    rows = extended(column, [_row_views.step()])
+    # A packed column already is such views, also where a file's pages keep its rows apart.
+    is_packed = isinstance(flow.column.storage, Packed) and column.meta.is_column()
+    rows = column.ext.storage() if is_packed else extended(column, [_row_views.step()])
     if weights:
         rows = pl.struct(rows.alias("row"), weights[0][0].cast(pl.Float64).alias("weight"))
-    folding = _Folding(aggregate, own, flow.column.count, dtype, ddof)
+    folding = _Folding(aggregate, own, flow.column.count, dtype, ddof, is_packed)
     storage = pl.Array(arrow_to_polars(output.value_type), output.count)
     # Without `first`, Polars would not know each group's result to be one value.
     result = rows.implode().map_batches(folding, storage, is_elementwise=True).first()
@@ -143,6 +145,8 @@ class _Folding:
     size: int
     dtype: DType
     ddof: int
+    is_unchecked: bool
+    """Whether the rows come as they were stored, and so may be of any length."""
 
     def __call__(self, groups: pl.Series) -> pl.Series:
         with under_way(), prefixed(f"{self.aggregate}_rows"):
@@ -174,6 +178,10 @@ class _Folding:
             None,
             self.size * self.own.itemsize,
         )
+        if self.is_unchecked and (row := flat.first(lengths != width)) is not None:
+            raise TensorError(
+                f"A row has {lengths[row]} bytes, but its type needs {width}. Mend or drop it."
+            )
         if (lengths > width).any():
             ones = np.ones(self.size, bool)
             places = np.where(lengths > width, addresses + width, ones.ctypes.data)

@@ -237,8 +237,6 @@ def test_to_struct_keeps_null_rows(storage):
         pl.DataFrame({"text": ["a"]}).select(ash.stack("text"))
 
 
-
-
 @pytest.mark.parametrize("length", [0, 15, 17, 20])
 def test_a_packed_row_of_the_wrong_length_is_never_read(length):
     dtype = pl.Series(np.zeros((1, 4), "f4")).tensor.to_packed().dtype

@@ -22,6 +22,10 @@ _LONG_ROW = 256
 """Rows of this many values are copied one at a time; shorter ones by an index for each value."""
 
 
+_NUMBERS = np.arange(1 << 16)
+_NUMBERS.flags.writeable = False
+
+
 class Stack(NamedTuple):
     values: Array
     valid: NDArray[np.bool_] | None = None
@@ -58,6 +62,11 @@ def equal_rows(table: Array) -> list[Indices]:
     return np.split(order, changes) if len(order) else []
 
 
+def _numbered(count: int) -> Indices:
+    """`arange` gives up the GIL, and a block would then wait longer than it takes to compute."""
+    return _NUMBERS[:count] if count <= len(_NUMBERS) else np.arange(count)
+
+
 def by_shape(
     batches: Sequence[Tensors], shapes: Sequence[Shape]
 ) -> Iterator[tuple[Indices, list[Stack]]]:
@@ -66,7 +75,7 @@ def by_shape(
     A batch of one row stands for every row, and is not copied.
     """
     if all(isinstance(each, Rows) and len(each) == len(batches[0]) for each in batches):
-        yield np.arange(len(batches[0])), list(map(stacked, batches, shapes))
+        yield _numbered(len(batches[0])), list(map(stacked, batches, shapes))
         return
     slots = [_slots(batch) for batch in batches]
     for rows, found in shapes_in(batches, shapes):

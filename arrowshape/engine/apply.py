@@ -14,7 +14,6 @@ from arrowshape.columns.batch import Fields, side_by_side
 from arrowshape.columns.chunks import Column, Made, read_chunks, written_like
 from arrowshape.columns.ndarray import ONE_ROW_HINT, read_array, written_as_numpy
 from arrowshape.columns.recognize import column_type
-from arrowshape.columns.rows import Rows
 from arrowshape.columns.storage.binary import Bytes
 from arrowshape.columns.storage.plain import leaves, struct
 from arrowshape.engine import expression
@@ -31,10 +30,11 @@ def apply_steps(steps: Chain, column: Any, sides: Sequence[Any] = ()) -> Any:
     """`sides` are the steps' second columns, of the same kind as `column`."""
     if type(column) is np.ndarray and column.dtype in ARROW_TYPES and column.flags.aligned:
         planned = _array_plan(steps, column)
-        if 0 < len(column) <= planned.few_rows and not planned.moves_nothing:
+        is_few = 0 < len(column) <= planned.few_rows
+        if is_few and not planned.moves_nothing and not isinstance(planned.output.storage, Bytes):
             try:
-                rows = Rows(column.ravel(), column.size // len(column))
-                return written_as_numpy(planned.served(rows), planned.output)
+                values, spec = planned.served(column.ravel(), len(column)), planned.output.stored
+                return values.reshape(len(column), *spec.shape) if spec else values
             except OutputChanged:
                 pass  # The longer way finds out why.
     return replanning(steps, partial(_applied, steps, column, sides))

@@ -60,6 +60,11 @@ class Copy(Op):
         valid, _ = _run(mover, flat.valid(batch.values))
         return Rows(flat.from_numbers(values, flat.pack(valid)), self._size, batch.validity)
 
+    def served(self, values: Array, count: int) -> Array:
+        self.expect(count)
+        result, overflowed = _run(self._program, values)
+        return super().served(values, count) if overflowed else result
+
 
 def _run(program: Program, source: Array, target: Out = None) -> tuple[Array, bool]:
     first, last = program.nests[0], program.nests[-1]

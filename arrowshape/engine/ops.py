@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 
 from arrowshape.columns import flat
 from arrowshape.columns.batch import Batch, Fields, Parts, variable_sizes
+from arrowshape.columns.rows import Rows
 from arrowshape.columns.storage.base import ColumnType
 from arrowshape.engine.actions import Action
 from arrowshape.errors import prefixed, shown
@@ -58,6 +59,11 @@ class Op:
     def run(self, parts: Parts, out: Out = None) -> Batch:
         """The result's values may be written into `out`."""
         raise NotImplementedError
+
+    def served(self, values: Array, count: int) -> Array:
+        """Do the same from flat numbers to flat numbers, for a few rows without nulls."""
+        self.expect(count)
+        return self.run([Rows(values, len(values) // count)]).parts[0].numbers()
 
 
 class BatchedOp(Op):

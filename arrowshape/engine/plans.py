@@ -11,6 +11,7 @@ import numpy as np
 
 from arrowshape.columns.batch import Batch
 from arrowshape.columns.results import is_dense
+from arrowshape.columns.rows import Rows
 from arrowshape.columns.storage.base import ColumnType
 from arrowshape.columns.storage.fixed import KeptArrays
 from arrowshape.columns.storage.plain import leaves
@@ -92,7 +93,8 @@ class Plan:
         if is_few and not (
             chunks[0].has_null_rows or chunks[0].has_null_values or (run and self.models)
         ):
-            return [self.served(chunks[0])]
+            values = self.served(chunks[0].parts[0].numbers(), len(chunks[0]))
+            return [Rows(values, self.output.count)]
         (result,) = self.stream([Job(chunks, sides)], run or Run())
         return result
 
@@ -100,12 +102,11 @@ class Plan:
         """Run on one column after another. A model's next batch may come from the next column."""
         return executed(self._stages, self.models, jobs, run)
 
-    def served(self, batch: Batch) -> Batch:
+    def served(self, values: Array, count: int) -> Array:
         """The one short path, for a server's few rows of numbers: no blocks and no threads."""
         for op in self._ops:
-            op.expect(len(batch))
-            batch = op.run(batch.parts)
-        return batch
+            values = op.served(values, count)
+        return values
 
     def result_widths(self, chunks: Sequence[Batch]) -> Array | None:
         """Estimate each row's bytes after the first op, where only the rows can tell."""

@@ -20,7 +20,7 @@ from arrowshape.models.uneven import Output, Uneven
 from arrowshape.support import batching
 from arrowshape.support.arrays import Array, DType
 from arrowshape.support.threads import Check
-from arrowshape.types.shapes import fixed_count, fixed_sizes
+from arrowshape.types.shapes import fixed_count
 
 
 class Score(BatchedOp):
@@ -94,23 +94,13 @@ class Score(BatchedOp):
 
     def run(self, parts: Parts, out: Out = None) -> Batch:
         self.check(parts)
-        count = len(parts[0])
-        is_one_call = (
-            self._is_plain
-            and len(parts) == len(self.outlets) == 1
-            and count <= self._rows_with_room
-        )
-        if (
-            is_one_call
-            and not self.gives_struct
-            and (
-                scored := self._scored(
-                    [parts[0].numbers().reshape(count, *fixed_sizes(self._shapes[0]))]
-                )
-            )
-        ):
-            return Rows(np.ravel(cast(Array, scored[0])), self._sizes[0])
         return self.score(parts, lambda: None)
+
+    def served(self, values: Array, count: int) -> Array:
+        rows = values.reshape(count, *cast(tuple[int, ...], self._shapes[0]))
+        if count <= self._rows_with_room and (scored := self._scored([rows])):
+            return cast(Array, scored[0]).ravel()
+        return super().served(values, count)
 
     def is_in_polars(self) -> bool:
         return self.call.model.turns.is_in_polars()

@@ -81,7 +81,14 @@ def _input_type(spec: object) -> ColumnType:
     column = column_type(spec)
     if isinstance(column.storage, Struct):
         return _input_type({name: each.arrow for name, each in _named(column, "").items()})
-    return column if _is_plain(column) else column_type(column.spec)
+    if _is_plain(column):
+        return column
+    if column.stored is None:
+        raise TensorError(
+            f"A graph's input needs a shape, and {column} has none. Give to_onnx a TensorSpec, "
+            "with None for sizes that vary."
+        )
+    return column_type(column.spec)
 
 
 def _is_plain(column: ColumnType) -> bool:

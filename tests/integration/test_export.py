@@ -249,6 +249,12 @@ def test_refusals_name_the_step(pipeline, message):
         pipeline.to_onnx(ANY_PICTURE)
 
 
+@pytest.mark.parametrize("dtype", [pl.List(pl.Float32), pl.Binary])
+def test_an_input_without_a_shape_is_refused(dtype):
+    with pytest.raises(ash.TensorError, match="Give to_onnx a TensorSpec"):
+        P.retype(4).to_onnx(dtype)
+
+
 @pytest.mark.parametrize(
     "spec",
     [

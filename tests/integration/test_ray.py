@@ -174,7 +174,7 @@ def kill_a_busy_worker(job):
                 if "_Actor.do" in " ".join(process.cmdline()):
                     return process.kill()
         time.sleep(0.01)
-    return pytest.fail("no worker was writing a shard")
+    return pytest.fail("no worker was writing a file")
 
 
 def test_the_backfill_joins_a_cluster_and_outlives_a_worker(cluster, tmp_path):

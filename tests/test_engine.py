@@ -1,6 +1,7 @@
 """Stages: batches, turns, overlap, memory, row numbers, and how a job stops."""
 
 import gc
+import itertools
 import sys
 import threading
 import time
@@ -181,10 +182,10 @@ def test_a_function_is_called_once_at_a_time_whatever_the_query(engine):
 
 
 def test_concurrency_is_reached_and_kept_to():
-    together, crowd = threading.Barrier(3, timeout=30), Crowd()
+    together, crowd, calls = threading.Barrier(3, timeout=30), Crowd(), itertools.count()
 
     def model(batch):
-        if not is_a_trial():
+        if not is_a_trial() and next(calls) < 3:
             together.wait()
         return crowd(batch)
 

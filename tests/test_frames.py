@@ -133,7 +133,7 @@ def result(name, storage, engine, seed):
     return plain(OPERATIONS[name](frame.lazy()).collect(engine=engine))
 
 
-@pytest.mark.parametrize(("name", "storage", "engine"), cases())
+@pytest.mark.parametrize(("name", "storage", "engine"), [*cases()])
 def test_as_on_a_plain_array(name, storage, engine):
     seed = list(OPERATIONS).index(name)
     assert result(name, storage, engine, seed) == result(name, "array", engine, seed)

@@ -187,10 +187,10 @@ def test_nearest_holds_no_table_of_all_scores():
     code = """
         values = np.ones((40_000, 8), "float32")  # All tie, so none is ruled out.
         values[::2] = np.random.default_rng(0).random((20_000, 8))
-        pl.Series(values[:3000:2]).tensor.nearest(values, 3)
+        pl.Series(values[:10_000:2]).tensor.nearest(values, 3)  # 800 MB of scores.
         pl.Series(values[1:200:2]).tensor.nearest(values, 3)
     """
-    assert peak_megabytes(code) < 230
+    assert peak_megabytes(code) < 400
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ strict: true
 theme:
   name: readthedocs
   highlightjs: false
+exclude_docs: "*.py"
 validation:
   anchors: warn
   omitted_files: warn
@@ -34,6 +35,7 @@ plugins:
           paths: [.]
           options:
             docstring_style: numpy
+            extensions: [docs/verbs_as_methods.py]
             inherited_members: true
             filters: ["!^_"]
             show_bases: false

@@ -32,22 +32,28 @@ class ParquetStore(Store):
         self.location, self.name = location, str(location)
         if location.exists():
             with prefixed(self.name), reading():
-                self._file = (
-                    location.open()
-                )  # It stays this version, whatever replaces it on a disk.
-                self._footer = Parquet(self._file)
-            self.stored, self.version = self._footer.schema, settled_stamp(location)
+                self._file = location.open()  # On a disk it stays this version, if it is replaced.
+                footer = Parquet(self._file)
+                self._notes, self._count = footer.notes(), footer.rows()
+            self.stored, self.version = footer.schema, settled_stamp(location)
+            if sys.platform == "win32":  # Nobody could replace it while it is open.
+                self._file.close()
 
     def note(self) -> str | None:
-        return self._footer.notes().get(NOTE.encode(), b"").decode() or None
+        return self._notes.get(NOTE.encode(), b"").decode() or None
 
     def parts(self) -> list[Part]:
         return [] if self.stored is None else [Part(None, self.version)]
 
     def count(self) -> int:
-        return self._footer.rows()
+        return self._count
 
     def _batches(self, part: Part, columns: list[str], budget: Budget) -> Iterable[pa.RecordBatch]:
+        if self._file.closed:
+            with self.location.open() as file:
+                self._check_unchanged()
+                yield from Parquet(file).batches(budget, columns)
+            return
         yield from Parquet(self._file).batches(budget, columns)
         if not self.location.is_local:
             self._check_unchanged()
@@ -82,8 +88,6 @@ class ParquetStore(Store):
             turn.enter_context(_alone_in(self.location.parent))
             if self.stored is not None and (note or dropped is not None):
                 self._check_unchanged()
-            if self.stored is not None and sys.platform == "win32":
-                self._file.close()
 
     def _check_unchanged(self) -> None:
         if not self.location.is_file() or self.location.stamp() != self.version:

@@ -303,7 +303,9 @@ MODELS = {
         "g (float[N,3] x) => (float[N,1,3] y) { a = Unsqueeze<axes=[1]>(x) y = Softmax(a) }",
     ),
     "a new opset": at_opset(21, "g (float[N,3] x) => (float[N,3] y) { y = Gelu(x) }"),
-    "a fixed batch": parsed("g (float[2,3] x) => (float[2,3] y) { y = Neg(x) }"),
+    "a fixed batch": parsed(
+        "g (float[2,3] x) => (float[2,3] y) <float[2,1] zeros = {0, 0}> { y = Sub(zeros, x) }"
+    ),
     "no batch": parsed("g (float[3] x) => (float[3] y) { y = Softmax(x) }"),
     "a late batch": parsed("g (float[3,batch] x) => (float[3,batch] y) { y = Softmax<axis=0>(x) }"),
     "one value": parsed(

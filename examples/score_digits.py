@@ -56,7 +56,8 @@ def main(folder: Path) -> None:
     lite.write_bytes(tf.lite.TFLiteConverter.from_saved_model(str(saved)).convert())
 
     for path, run_directly in ((saved, run_saved_model), (lite, run_tflite)):
-        query = digits.lazy().select(pl.col("pixels").tensor.predict(path))
+        # The model scales the pixels itself, so it gets them as they are, as floats.
+        query = digits.lazy().select(pl.col("pixels").tensor.predict(path, cast=True))
         scores = query.collect(engine="in-memory")["pixels"].tensor.to_numpy()
         # Both sides score one batch: a runtime's last bits depend on how rows are batched.
         np.testing.assert_array_equal(scores, run_directly(path, images))

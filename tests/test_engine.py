@@ -8,6 +8,7 @@ import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -192,6 +193,17 @@ def test_concurrency_is_reached_and_kept_to():
     assert np.array_equal(ash.predict(NUMBERS, model, batch_size=500, concurrency=3), NUMBERS)
     ash.predict(NUMBERS, crowd, batch_size=100, concurrency=3)
     assert crowd.most <= 3
+
+
+def test_a_pause_of_the_process_lets_no_call_pass_another(monkeypatch):
+    clock = SimpleNamespace(monotonic=itertools.count(0, 60).__next__)
+    monkeypatch.setattr("arrowshape.support.turns.time", clock)
+    crowd = Crowd()
+    scoring = ash.Pipeline().predict(crowd, batch_size=500)
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(scoring, [NUMBERS] * 4))
+    assert all(np.array_equal(each, NUMBERS) for each in results)
+    assert crowd.most == 1
 
 
 def test_a_model_runs_on_its_callers_thread_and_may_score_with_itself():

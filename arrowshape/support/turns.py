@@ -69,9 +69,10 @@ class Turns:
             if len(others) < min(each.most for each in (turn, *others)) or is_needless():
                 break
             places = {each: _place_in_polars(each) for each in others if each.thread != turn.thread}
+            now = time.monotonic()  # Read once, or a pause of this thread would count as waiting.
             if places != stuck or not all(places.values()):
-                stuck, since = places, time.monotonic()
-            if len(places) < len(others) or time.monotonic() - since > self._patience:
+                stuck, since = places, now
+            if len(places) < len(others) or now - since > self._patience:
                 for each in others:
                     each.was_interrupted = True
                 return places if len(places) == len(others) else {}

@@ -77,7 +77,8 @@ def awkward(dtype):
     elif dtype == "bool":
         values[::2, 1] = False
     else:
-        values[1, 0, :2, 0] = np.iinfo(dtype).min, np.iinfo(dtype).max
+        # In two rows: where they cancel, a sum depends on the order that the CPU's BLAS takes.
+        values[1:3, 0, 1, 0] = np.iinfo(dtype).min, np.iinfo(dtype).max
     return values
 
 

@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, cast
 
@@ -94,19 +95,19 @@ def _holds(file: Location, inputs: Sequence[str], target: Store) -> bool:
 
 
 def _common_folder(locations: Sequence[Location]) -> str:
-    """Give the text with which every path starts."""
+    """Give the deepest folder that holds every path, with its last slash."""
 
-    def folder(each: Location) -> str:
+    def folders(each: Location) -> list[str]:
         text = path_text(each).replace(os.sep, "/")
-        return (
-            f"{text}/"
-            if each.is_dir()
-            else re.split(r"[*?[]", text)[0]
-            if is_pattern(each)
-            else text
-        )
+        if each.is_dir():
+            return text.split("/")
+        if is_pattern(each):
+            text = re.split(r"[*?[]", text)[0]
+        return text.split("/")[:-1]
 
-    return os.path.commonprefix([*map(folder, locations)]).rpartition("/")[0] + "/"  # noqa: RUF071
+    levels = zip(*map(folders, locations), strict=False)
+    shared = takewhile(lambda names: len(set(names)) == 1, levels)
+    return "/".join(names[0] for names in shared) + "/"
 
 
 def _stamps(files: Sequence[Location], folder: str) -> list[object]:

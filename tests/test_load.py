@@ -2,6 +2,7 @@
 
 import gc
 import multiprocessing
+import os
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -61,6 +62,38 @@ def test_a_fork_waits_for_a_compilation_in_another_thread(tmp_path):
             print(pool.apply_async(ash.Pipeline().permute([1, 0]), [values]).get(120)[0, 0, 1])
     """
     assert run_python(code, ARROWSHAPE_KERNELS="numba", NUMBA_CACHE_DIR=tmp_path) == "30"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_forks_among_kernels_that_start_and_finish_leave_no_lock_held():
+    code = """
+        import multiprocessing, signal, threading, time
+        from arrowshape.kernels import jit, loading
+        signal.alarm(120)  # The parent can hang too, in the fork itself.
+        sys.setswitchinterval(1e-6)
+
+        def build(number):
+            if number % 8 == 0:  # Some kernels take LLVM's lock as well.
+                time.sleep(0.01)
+                jit.machine_code("define void @f() { ret void }", "f", [])
+            return number
+
+        def load():
+            for number in range(400):
+                loading.kernel(build, number)
+
+        loaders = [threading.Thread(target=load) for _ in range(4)]
+        for each in loaders:
+            each.start()
+        while any(each.is_alive() for each in loaders):
+            fork = multiprocessing.get_context("fork")
+            child = fork.Process(target=loading.kernel, args=(build, -8), daemon=True)
+            child.start()
+            child.join(30)
+            assert child.exitcode == 0
+        print("ended")
+    """
+    assert run_python(code, ARROWSHAPE_KERNELS="numba") == "ended"
 
 
 def test_ten_thousand_batches_leave_nothing_behind(kernels):

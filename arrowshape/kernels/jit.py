@@ -6,9 +6,7 @@ There are no fast-math flags, so a kernel gives the same bits on every processor
 from __future__ import annotations
 
 import ctypes
-import os
 import platform
-import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
@@ -17,6 +15,7 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 from llvmlite import binding, ir
 
+from arrowshape.kernels.loading import llvm_lock
 from arrowshape.support.arrays import Array, DType
 from arrowshape.support.caches import Recent
 
@@ -28,7 +27,6 @@ _SINGLE, _HALF = np.dtype(np.float32), np.dtype(np.float16)
 _LINE_BYTES = 64
 
 _kernels = Recent[Callable[..., None]](64)
-_compiling = threading.Lock()
 
 
 def compiled(emit: Callable[..., None], *recipe: Hashable) -> Callable[..., None]:
@@ -166,7 +164,7 @@ class Code(ir.IRBuilder):  # type: ignore[misc]
 
 
 def machine_code(text: str, name: str, parameters: Sequence[Any]) -> Callable[..., None]:
-    with _compiling:
+    with llvm_lock:
         binding.initialize_native_target()
         binding.initialize_native_asmprinter()
         target = binding.Target.from_default_triple()
@@ -193,11 +191,3 @@ def _features() -> str:
         return str(binding.get_host_cpu_features().flatten())
     except RuntimeError:  # LLVM cannot ask every processor.
         return ""
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_compiling.acquire,
-        after_in_parent=_compiling.release,
-        after_in_child=_compiling.release,
-    )

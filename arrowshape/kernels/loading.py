@@ -20,9 +20,11 @@ _MOST_KERNELS = 2048
 """Machine code is never freed, so past this many NumPy does any new kind of work."""
 
 _jobs: dict[Hashable, Future[Any]] = {}
+"""Those under way. A future takes a lock, which every picture would pay for and a fork inherit."""
 _ready: dict[Hashable, Any] = {}
-"""The jobs' results again: a future takes a lock, which every picture would pay for."""
 _compiling = threading.RLock()
+llvm_lock = threading.Lock()
+"""For our own calls of LLVM, which are too short to wait for Numba's. A job may take it."""
 _deadline = _busy_until = 0.0
 
 
@@ -37,7 +39,7 @@ def kernel(build: Callable[..., Any], *recipe: Hashable) -> Any:
     if key in _ready:
         return _ready[key]
     if (job := _jobs.get(key)) is None:
-        if len(_jobs) >= _MOST_KERNELS:
+        if len(_ready) >= _MOST_KERNELS:
             return None
         job = _jobs.setdefault(key, fresh := Future[Any]())
         if job is fresh:
@@ -61,15 +63,17 @@ def _start(job: Future[Any], key: tuple[Any, ...]) -> None:
         global _busy_until
         try:
             with _compiling:
-                result = _ready[key] = key[0](*key[1:])
-            _busy_until = time.monotonic() + _STREAK_SECONDS
-            job.set_result(result)
+                if key not in _ready:  # Another job may have ended as this one was made.
+                    _ready[key] = key[0](*key[1:])
         except BaseException as error:
             del _jobs[key]  # A later call tries again.
             job.set_exception(error)
+        else:
+            _busy_until = time.monotonic() + _STREAK_SECONDS
+            del _jobs[key]
+            job.set_result(_ready[key])
 
-    others_done = all(each.done() for each in list(_jobs.values()) if each is not job)
-    if others_done and time.monotonic() > _busy_until:
+    if len(_jobs) == 1 and time.monotonic() > _busy_until:
         _deadline = time.monotonic() + _PATIENCE_SECONDS
     try:
         threading.Thread(target=compile_it, name="arrowshape-compiler", daemon=False).start()
@@ -77,14 +81,11 @@ def _start(job: Future[Any], key: tuple[Any, ...]) -> None:
         compile_it()
 
 
-def _in_child() -> None:
-    _compiling.release()
-    for key in [key for key, job in _jobs.items() if not job.done()]:
-        del _jobs[key]  # Its thread did not survive the fork.
-
-
 if hasattr(os, "register_at_fork"):
-    # A child forked in mid-compilation would inherit Numba's locks, held for ever.
-    os.register_at_fork(
-        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_in_child
-    )
+    # A child forked in mid-compilation would inherit the compiler's locks, held for ever. The last
+    # to be registered is taken first, so a fork takes these in the order that a job does.
+    for _lock in (llvm_lock, _compiling):
+        os.register_at_fork(
+            before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+        )
+    os.register_at_fork(after_in_child=_jobs.clear)  # Their threads do not survive.

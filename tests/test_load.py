@@ -96,6 +96,28 @@ def test_forks_among_kernels_that_start_and_finish_leave_no_lock_held():
     assert run_python(code, ARROWSHAPE_KERNELS="numba") == "ended"
 
 
+def test_kernels_under_way_count_towards_the_limit():
+    code = """
+        import threading
+        from arrowshape.kernels import loading
+        loading._MOST_KERNELS, loading._PATIENCE_SECONDS = 4, 0
+        all_asked, built = threading.Event(), []
+
+        def build(number):
+            all_asked.wait(60)
+            built.append(number)
+
+        for number in range(10):
+            loading.kernel(build, number)
+        all_asked.set()
+        for each in threading.enumerate():
+            if each.name == "arrowshape-compiler":
+                each.join()
+        print(sorted(built))
+    """
+    assert run_python(code, ARROWSHAPE_KERNELS="auto") == "[0, 1, 2, 3]"
+
+
 def test_ten_thousand_batches_leave_nothing_behind(kernels):
     series = pl.Series(images())
     for rows in range(1, 6):

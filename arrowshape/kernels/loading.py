@@ -39,7 +39,7 @@ def kernel(build: Callable[..., Any], *recipe: Hashable) -> Any:
     if key in _ready:
         return _ready[key]
     if (job := _jobs.get(key)) is None:
-        if len(_ready) >= _MOST_KERNELS:
+        if len(_ready) + len(_jobs) >= _MOST_KERNELS:
             return None
         job = _jobs.setdefault(key, fresh := Future[Any]())
         if job is fresh:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import struct
 import threading
@@ -16,6 +15,7 @@ from arrowshape.images.channels import in_channels
 from arrowshape.images.wanted import Wanted
 from arrowshape.support.arrays import Array
 from arrowshape.support.batching import SMALL_PICTURE
+from arrowshape.support.forks import wait_at_fork
 from arrowshape.support.limits import MAX_PIXELS
 
 _KEPT_BYTES = 1 << 27
@@ -195,9 +195,4 @@ def _says_upright(segment: memoryview) -> bool:
     return bool(entry[1] == _SHORT and sorted(entry[2:4]) == [0, 1] and entry[4] == 1)
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_tiny_files.acquire,
-        after_in_parent=_tiny_files.release,
-        after_in_child=_tiny_files.release,
-    )
+wait_at_fork(_tiny_files)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
+
+from arrowshape.support.forks import wait_at_fork
 
 _lock = threading.Lock()
 _users = 0
@@ -34,7 +35,4 @@ def on_one_thread() -> Iterator[None]:
                 _limits.restore_original_limits()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
+wait_at_fork(_lock)

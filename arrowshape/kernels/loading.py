@@ -10,6 +10,7 @@ from concurrent.futures import Future, wait
 from typing import Any
 
 from arrowshape.errors import TensorError
+from arrowshape.support.forks import wait_at_fork
 
 _PATIENCE_SECONDS = 2.0
 """After this, NumPy does the work until the kernel is ready."""
@@ -81,11 +82,6 @@ def _start(job: Future[Any], key: tuple[Any, ...]) -> None:
         compile_it()
 
 
+wait_at_fork(_compiling, llvm_lock)  # In the order that a job takes them.
 if hasattr(os, "register_at_fork"):
-    # A child forked in mid-compilation would inherit the compiler's locks, held for ever. The last
-    # to be registered is taken first, so a fork takes these in the order that a job does.
-    for _lock in (llvm_lock, _compiling):
-        os.register_at_fork(
-            before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-        )
     os.register_at_fork(after_in_child=_jobs.clear)  # Their threads do not survive.

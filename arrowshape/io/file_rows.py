@@ -13,6 +13,7 @@ from pathlib import Path
 from arrowshape.errors import TensorError, shown
 from arrowshape.images import formats
 from arrowshape.io.archives import is_archive
+from arrowshape.io.file_systems import WILDCARD
 from arrowshape.io.locations import Location, is_hidden
 from arrowshape.support import parsing
 
@@ -52,7 +53,7 @@ def is_picture_source(name: str) -> bool:
 
 
 def is_pattern(location: Location) -> bool:
-    return bool(re.search(r"[*?[]", location.path)) and not location.exists()
+    return bool(WILDCARD.search(location.path)) and not location.exists()
 
 
 def pictures_at(sources: Sequence[Location], beside: object = ()) -> FileRows:

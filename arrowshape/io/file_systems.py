@@ -8,8 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 
-_WILDCARD = re.compile(r"[*?[]")
-"""fsspec expands these in any path that it is to copy, move or remove."""
+WILDCARD = re.compile(r"[*?[]")
+"""What makes a path a glob. fsspec expands these in any path that it is to copy, move or remove."""
 
 
 def opened(filesystem: Any, path: str) -> str:
@@ -45,14 +45,14 @@ def version(filesystem: Any, path: str) -> tuple[object, ...]:
 
 
 def remove(filesystem: Any, path: str) -> None:
-    if (inner := _fsspec(filesystem)) is not None and _WILDCARD.search(path):
+    if (inner := _fsspec(filesystem)) is not None and WILDCARD.search(path):
         inner.rm_file(path)
     else:
         filesystem.delete_file(path)
 
 
 def move(filesystem: Any, source: str, target: str) -> None:
-    if (inner := _fsspec(filesystem)) is not None and _WILDCARD.search(source):
+    if (inner := _fsspec(filesystem)) is not None and WILDCARD.search(source):
         if (local := local_path(filesystem, source)) is not None:
             os.replace(local, local_path(filesystem, target) or "")  # noqa: PTH105
             return

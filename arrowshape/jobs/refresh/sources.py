@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -19,6 +18,7 @@ import pyarrow.compute as pc
 from arrowshape.errors import TensorError, shown
 from arrowshape.io.archives import is_archive
 from arrowshape.io.file_rows import FileRows, is_pattern, is_picture_source, pictures_at
+from arrowshape.io.file_systems import WILDCARD
 from arrowshape.io.locations import Location, all_located
 from arrowshape.io.readers import folder_contents, open_source
 from arrowshape.io.readers.base import Budget, reading
@@ -102,7 +102,7 @@ def _common_folder(locations: Sequence[Location]) -> str:
         if each.is_dir():
             return text.split("/")
         if is_pattern(each):
-            text = re.split(r"[*?[]", text)[0]
+            text = WILDCARD.split(text)[0]
         return text.split("/")[:-1]
 
     levels = zip(*map(folders, locations), strict=False)

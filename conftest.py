@@ -27,6 +27,11 @@ def _names_for_examples(doctest_namespace, request):
     doctest_namespace.update(np=np, pl=pl, pa=pa, ash=ash, images=images)
 
 
+@pytest.fixture(autouse=True)
+def _own_cache_folder(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+
+
 @pytest.fixture(params=["numpy", "numba"])
 def kernels(request, monkeypatch):
     """Run a test on the NumPy path and on the compiled one."""

@@ -295,7 +295,7 @@ SLOW_JOB = """
     pipeline = ash.Pipeline().predict(slow, returns=ash.TensorSpec("float64", 1), version="1")
     target = table_at(sys.argv[1])
     try:
-        print(ash.refresh(rows, target, {"y": ("x", pipeline)}, key="id").computed)
+        print(ash.refresh(rows, target, {"y": ("x", pipeline)}, key="id", max_removed=1).computed)
     except ash.TensorError as error:
         print(error)
 """

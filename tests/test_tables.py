@@ -14,7 +14,8 @@ import pytest
 
 import arrowshape as ash
 from arrowshape.cli import main
-from arrowshape.columns.digests import DigestIndex, digests
+from arrowshape.columns.digest_index import DigestIndex
+from arrowshape.columns.digests import digests
 from arrowshape.io.locations import Location
 from tests import tables
 from tests.helpers import DATA, photo_folder, posix

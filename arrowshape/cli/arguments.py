@@ -7,12 +7,14 @@ from functools import partial
 from typing import NoReturn
 
 from arrowshape.errors import printable
+from arrowshape.jobs import removals
 from arrowshape.preview import DEFAULT_ROWS
 from arrowshape.version import __version__
 
 _SOURCE = (
     "the path or URI of a Parquet, Arrow, .npy or .npz file, or of a folder of those or of images"
 )
+_SOURCE_OR_TABLE = f"{_SOURCE}; or of a Delta or Lance table"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -43,7 +45,7 @@ def parser() -> argparse.ArgumentParser:
         "paths",
         nargs="+",
         metavar="PATH",
-        help=f"{_SOURCE}; or a model",
+        help=f"{_SOURCE_OR_TABLE}; or a model",
     )
     inspect.add_argument("--json", action="store_true", help="print JSON")
 
@@ -83,13 +85,23 @@ def parser() -> argparse.ArgumentParser:
         "photos/ features.lance --decode --preprocess timm/resnet18.a1_in1k --model "
         "resnet18.onnx --into look",
     )
-    refresh.add_argument("source", metavar="SOURCE", help=f"{_SOURCE}; or a Delta or Lance table")
+    refresh.add_argument("source", metavar="SOURCE", help=_SOURCE_OR_TABLE)
     refresh.add_argument("target", metavar="TARGET", help="a .delta, .lance or .parquet table")
     refresh.add_argument(
         "--key",
         action="append",
         metavar="NAME",
         help="a column that tells rows apart; path for pictures",
+    )
+    refresh.add_argument(
+        "--drop", action="append", metavar="NAME", help="remove this feature; give one for each"
+    )
+    refresh.add_argument(
+        "--missing",
+        choices=("remove", "keep"),
+        type=str.lower,
+        default="remove",
+        help="what becomes of rows that the source lacks (default: %(default)s)",
     )
     _add_job(refresh)
 
@@ -116,7 +128,7 @@ def parser() -> argparse.ArgumentParser:
         "draw a contact sheet of a column's first rows",
         "photos.parquet --column image -o grid.png",
     )
-    show.add_argument("path", metavar="PATH", help=_SOURCE)
+    show.add_argument("path", metavar="PATH", help=_SOURCE_OR_TABLE)
     show.add_argument("--captions", metavar="NAME", help="a column to write under the pictures")
     show.add_argument(
         "-o",
@@ -144,6 +156,13 @@ def _add_job(command: argparse.ArgumentParser) -> None:
     repeated("--column", help="a column to transform; image by default, where images are decoded")
     repeated("--into", help="put the result in a new column; give one for each --column")
     repeated("--keep", help="carry this other column along, and read no more; give one for each")
+    command.add_argument(
+        "--max-removed",
+        type=float,
+        default=removals.DEFAULT_SHARE,
+        metavar="SHARE",
+        help="refuse to remove more than this share of the target (default: %(default)s)",
+    )
     command.add_argument(
         "--dry-run", action="store_true", help="make every check, and say what would be done"
     )

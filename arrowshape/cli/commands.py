@@ -6,7 +6,7 @@ import glob
 import json
 import sys
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 import pyarrow as pa
@@ -16,12 +16,12 @@ from arrowshape.columns.recognize import extension_name
 from arrowshape.engine.tables import column_at, field_at, field_path
 from arrowshape.errors import TensorError, printable, shown, warn
 from arrowshape.images import formats
-from arrowshape.io import inspection
+from arrowshape.io import inspection, table_folders
 from arrowshape.io.access import access_for
 from arrowshape.io.atomic import atomically, remove_leftovers
 from arrowshape.io.locations import Location, located
-from arrowshape.io.readers import open_source, sources_in
 from arrowshape.io.readers.base import Budget, reading
+from arrowshape.io.viewing import View, sources_to_view
 from arrowshape.jobs import overlap
 from arrowshape.jobs.backfill import Backfill
 from arrowshape.jobs.on_ray import run_tasks
@@ -56,6 +56,7 @@ def apply(arguments: Namespace) -> None:
         columns=arguments.keep,
         beside=arguments.beside or (),
         rows=arguments.rows,
+        max_removed=arguments.max_removed,
     )
     for each in job.warnings:
         warn(each)
@@ -85,14 +86,20 @@ def apply(arguments: Namespace) -> None:
 
 
 def refresh(arguments: Namespace) -> None:
-    columns, pipeline = columns_from(arguments), _steps_from(arguments)
-    names = _new_names(arguments, columns) or columns
+    features = {}
+    if not arguments.drop or arguments.column or arguments.into or pipeline_from(arguments):
+        columns, pipeline = columns_from(arguments), _steps_from(arguments)
+        names = _new_names(arguments, columns) or columns
+        features = {name: (column, pipeline) for name, column in zip(names, columns, strict=True)}
     report = call.refresh(
         arguments.source,
         arguments.target,
-        {name: (column, pipeline) for name, column in zip(names, columns, strict=True)},
+        features,
         key=arguments.key,
         columns=arguments.keep or (),
+        drop=arguments.drop or (),
+        missing=arguments.missing,
+        max_removed=arguments.max_removed,
         dry_run=arguments.dry_run,
         progress=sys.stderr.isatty(),
         engine=arguments.engine,
@@ -147,9 +154,14 @@ def show(arguments: Namespace) -> None:
     if others:
         raise TensorError("show draws one column. Give --column once.")
     source = located(arguments.path, "PATH")
-    read = [file for each in sources_in(source) for file in getattr(each, "files", [each])]
-    overlap.check_files([(each, target) for each in read], None)
-    pictures, captions = _first_rows(source, column, pipeline, rows, arguments.captions)
+    keys = [column, *([arguments.captions] if arguments.captions else [])]
+    viewed = sources_to_view(source, [column])
+    read = [file for view in viewed for file in view.files]
+    table_folders.refuse_as_target(target.parent)
+    overlap.check_files([(file, target) for file in read], None)
+    pictures, captions = _first_rows(viewed, keys, pipeline, rows)
+    if pictures is None:
+        raise TensorError(f"{source} has no rows to show.")
     sheet = contact_sheet(pictures, rows, captions)
     remove_leftovers([target])
     with atomically(target, overwrite=True, access=access_for(read, target)) as file:
@@ -177,13 +189,14 @@ def _explanations(job: Backfill) -> Iterator[str]:
 
 
 def _first_rows(
-    location: Location, column: str, pipeline: Pipeline, rows: int, captions: str | None
-) -> tuple[pa.ChunkedArray, list[object] | None]:
+    viewed: Iterable[View], keys: Sequence[str], pipeline: Pipeline, rows: int
+) -> tuple[pa.ChunkedArray | None, list[object] | None]:
+    """`keys` are the column to draw, and that of the captions if there is one."""
     chunks: list[pa.Array] = []
     texts: list[object] = []
-    keys = [column, *([captions] if captions else [])]
-    for file in sources_in(location):
-        with open_source(file, keys) as source, reading():
+    column, *captions = keys
+    for view in viewed:
+        with view.open(keys) as source, reading():
             names = sorted(
                 {source.schema[field_path(list(source.schema), key)[0]].name for key in keys}
             )
@@ -204,6 +217,4 @@ def _first_rows(
                 chunks.append(chunk)
                 if sum(map(len, chunks)) == rows:
                     return pa.chunked_array(chunks), texts or None
-    if not chunks:
-        raise TensorError(f"{location} has no rows to show.")
-    return pa.chunked_array(chunks), texts or None
+    return pa.chunked_array(chunks) if chunks else None, texts or None

@@ -22,10 +22,7 @@ from arrowshape.types import value_types
 from arrowshape.types.value_types import NUMPY_TYPES
 
 Digests: TypeAlias = Array
-"""A line of two 64-bit words for each row."""
-
-DIGEST_TYPE = pa.binary(16)
-_STRIDE = 1 << 16
+"""Two 64-bit words for each row."""
 
 
 def seed_of(value: object) -> Digests:
@@ -43,16 +40,19 @@ def digests(columns: Iterable[pa.Array | pa.ChunkedArray], start: Digests, count
     return states
 
 
-def as_column(states: Digests) -> pa.Array:
-    return pa.Array.from_buffers(
-        DIGEST_TYPE, len(states), [None, pa.py_buffer(np.ascontiguousarray(states))]
-    )
+def as_column(words: Array) -> pa.Array:
+    """Give each row's words as one binary value."""
+    kind = pa.binary(8 * words.shape[1])
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(words))]
+    return pa.Array.from_buffers(kind, len(words), buffers)
 
 
-def from_column(column: pa.Array | pa.ChunkedArray) -> Digests:
-    """A null is zeros, which no row's digest is."""
-    filled = pa.chunked_array(chunks_of(column), DIGEST_TYPE).fill_null(bytes(16)).combine_chunks()
-    return np.require(end_to_end(filled)[0], requirements="A").view("<u8").reshape(-1, 2).copy()
+def from_column(column: pa.Array | pa.ChunkedArray) -> Array:
+    """Undo `as_column`. A null is zeros, which no row's digest is. The result may be read-only."""
+    width = column.type.byte_width
+    whole = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    filled = whole.fill_null(bytes(width)) if whole.null_count else whole
+    return np.require(end_to_end(filled)[0], requirements="A").view("<u8").reshape(-1, width // 8)
 
 
 def _absorb(states: Digests, array: pa.Array) -> None:
@@ -122,41 +122,3 @@ def _bytes_of(array: pa.Array, width: int) -> Array:
     if array.type == pa.bool_():
         return flat.numbers(array).view(np.uint8)
     return np.frombuffer(array.buffers()[1], np.uint8, width * len(array), width * array.offset)
-
-
-class DigestIndex:
-    """Finds digests among many. It keeps them, and 8 more bytes for each."""
-
-    def __init__(self, states: Digests) -> None:
-        # A digest's first bits and its place share a word, since `sort` is far ahead of `argsort`.
-        self._states, self._mask = states, np.uint64((1 << len(states).bit_length()) - 1)
-        self._entries = states[:, 0] & ~self._mask
-        for start in range(0, len(states), _STRIDE):
-            run = self._entries[start : start + _STRIDE]
-            run |= np.arange(start, start + len(run), dtype=np.uint64)
-        self._entries.sort()
-
-    def find(self, states: Digests) -> Array:
-        """Give the place of each, or -1."""
-        found, entries = np.full(len(states), -1), self._entries
-        if not len(entries):
-            return found
-        prefixes = states[:, 0] & ~self._mask
-        order = np.argsort(prefixes)  # Sorted, they share the cache.
-        at = np.searchsorted(entries, prefixes[order])
-        while len(order):
-            is_near = at < len(entries)
-            is_near[is_near] = entries[at[is_near]] & ~self._mask == prefixes[order[is_near]]
-            order, at = order[is_near], at[is_near]
-            places = (entries[at] & self._mask).view(np.int64)
-            is_found = (self._states[places] == states[order]).all(1)
-            found[order[is_found]] = places[is_found]
-            order, at = order[~is_found], at[~is_found] + 1
-        return found
-
-
-def repeated_digest(states: Digests) -> Digests | None:
-    firsts = np.sort(states[:, 0])
-    doubtful = states[np.isin(states[:, 0], firsts[1:][firsts[1:] == firsts[:-1]])]
-    alike, counts = np.unique(doubtful, axis=0, return_counts=True)
-    return alike[counts > 1][0] if (counts > 1).any() else None

@@ -20,6 +20,9 @@ class Access(NamedTuple):
     groups: frozenset[int] = frozenset()
     """The groups to which the sources give more than to anyone else."""
 
+    def limited_by(self, other: Access) -> Access:
+        return Access(self.mode & other.mode, self.groups | other.groups)
+
     def restrict(self, file: int | Path) -> None:
         status = os.stat(file)  # noqa: PTH116
         mode = stat.S_IMODE(status.st_mode) & self.mode

@@ -22,7 +22,7 @@ import pyarrow as pa
 
 from arrowshape.errors import TensorError
 from arrowshape.io import file_systems
-from arrowshape.io.access import Access
+from arrowshape.io.access import Access, access_for
 from arrowshape.io.compaction import own_bytes
 from arrowshape.io.locations import Location
 from arrowshape.support import batching
@@ -144,7 +144,36 @@ def remove_leftovers(targets: Iterable[Location]) -> None:
                 _discard(folder / name)
 
 
-def remove_leftover_folders(target: Location) -> None:
+@contextmanager
+def new_folder(target: Location, access: Access) -> Iterator[Location]:
+    """Give a folder to fill. On a disk it is hidden until the end, so it appears whole or never."""
+    if not target.is_local:
+        yield target
+        return
+    # A link may lead to a folder that was made for it, with permissions that must hold.
+    target = Location(str(Path(target.path).resolve()))
+    place = Path(target.path)
+    if place.is_dir():
+        access = access.limited_by(access_for([target], target))
+    _remove_leftover_folders(target)
+    temporary = Path(temporary_beside(target).path)
+    temporary.mkdir(0o777 & access.mode | 0o700, parents=True)
+    access.restrict(temporary)
+    (mark := temporary / temporary.name).touch()
+    try:
+        yield Location(str(temporary))
+        try:
+            mark.unlink()  # If it is gone, so are the folder's first files.
+        except FileNotFoundError:
+            raise TensorError(f"Another job is making {target}. Run this one again.") from None
+        if place.is_dir() and any(place.iterdir()):
+            raise TensorError(f"Another job made {target} meanwhile. Run this one again.")
+        temporary.replace(place)
+    finally:
+        shutil.rmtree(temporary, ignore_errors=True)
+
+
+def _remove_leftover_folders(target: Location) -> None:
     """Each is first renamed, so that a job that is still writing it fails as a whole."""
     for folder in Path(target.parent.path).glob(f".arrowshape-{_key(target.name)}*.tmp"):
         with suppress(OSError):

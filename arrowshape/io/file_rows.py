@@ -14,7 +14,7 @@ from arrowshape.errors import TensorError, shown
 from arrowshape.images import formats
 from arrowshape.io.archives import is_archive
 from arrowshape.io.file_systems import WILDCARD
-from arrowshape.io.locations import Location, is_hidden
+from arrowshape.io.locations import Location, dangling_link, is_hidden
 from arrowshape.support import parsing
 
 
@@ -32,11 +32,6 @@ class FileRows(Location):
 
     def exists(self) -> bool:
         return True
-
-    def name_of(self, file: Location) -> str:
-        """Give a file's path within the folder, or as it was given if there is none."""
-        inner, outer = (each.path.replace(os.sep, "/") for each in (file, self))
-        return inner.removeprefix(f"{outer.rstrip('/')}/")
 
     def companions(self, file: Location) -> list[Location]:
         stem = posixpath.splitext(file.path)[0]
@@ -61,7 +56,7 @@ def pictures_at(sources: Sequence[Location], beside: object = ()) -> FileRows:
     files = [file for source in sources for file in _pictures_in(source)]
     first = sources[0] if len(sources) == 1 else Location(".")
     rows = list(dict.fromkeys(files))  # Two patterns may match one file.
-    return FileRows(first.path, first.filesystem, first.scheme, rows, _suffixes(beside))
+    return FileRows(first.path, first.filesystem, first.scheme, rows, parse_beside(beside))
 
 
 def _pictures_in(source: Location) -> list[Location]:
@@ -71,11 +66,7 @@ def _pictures_in(source: Location) -> list[Location]:
         names = source.walk(refuses_dangling_links=True)
         files = [source / name for name in names if is_picture_source(name) and not is_hidden(name)]
     else:
-        found = glob.glob(source.path, recursive=True) if source.is_local else []  # noqa: PTH207
-        found = sorted(set(found), key=lambda each: each.replace(os.sep, "/"))
-        files = [
-            Location(each) for each in found if is_picture_source(each) and not Path(each).is_dir()
-        ]
+        files = [file for file in matching(source) if is_picture_source(file.path)]
     if not files:
         raise TensorError(
             f"There is no image file at {source}. Give a folder that holds some, "
@@ -84,7 +75,30 @@ def _pictures_in(source: Location) -> list[Location]:
     return files
 
 
-def _suffixes(given: object) -> tuple[str, ...]:
+def matching(pattern: Location) -> list[Location]:
+    """Give the files that a glob matches, in order, and refuse what `glob` would pass over."""
+    if not pattern.is_local:
+        return []
+    parts = Path(pattern.path).parts
+    for depth in range(1, len(parts)):
+        for path in map(Path, _globbed(str(Path(*parts[:depth])))):
+            if path.is_symlink() and not path.exists():
+                raise dangling_link(Location(str(path)))
+            if (
+                path.is_dir()
+                and not os.access(path, os.X_OK | os.R_OK)
+                and WILDCARD.search(parts[depth])
+            ):
+                Location(str(path)).walk()  # It says what is wrong.
+    return [Location(path) for path in _globbed(pattern.path) if not Path(path).is_dir()]
+
+
+def _globbed(pattern: str) -> list[str]:
+    found = glob.glob(pattern, recursive=True)  # noqa: PTH207
+    return sorted(set(found), key=lambda path: path.replace(os.sep, "/"))
+
+
+def parse_beside(given: object) -> tuple[str, ...]:
     listed = [given] if isinstance(given, str) else given
     if isinstance(listed, list | tuple) and not listed:
         return ()

@@ -17,9 +17,10 @@ from arrowshape.engine.tables import column_at
 from arrowshape.errors import TensorError
 from arrowshape.images.formats import looks_encoded
 from arrowshape.io.locations import Location
-from arrowshape.io.readers import open_source, sources_in
 from arrowshape.io.readers.base import Budget, Source, reading
 from arrowshape.io.remote_models import RemoteModel, is_model
+from arrowshape.io.tables.base import BOOKKEEPING
+from arrowshape.io.viewing import View, sources_to_view
 from arrowshape.models.batch_axis import marked_axis, readings
 from arrowshape.models.inputs import model_input
 from arrowshape.models.loading import ModelSource, format_of_path
@@ -44,7 +45,7 @@ def inspect(locations: Iterable[Location]) -> Report:
             found = _model(Path(RemoteModel(location)))
             models.append(found | {"path": location.scheme + location.path})
         else:
-            files += [_file(each) for each in sources_in(location)]
+            files += [_file(view) for view in sources_to_view(location)]
     return {"files": files, "models": models, "disagreements": _disagreements(files)}
 
 
@@ -78,16 +79,19 @@ def _port_notes(port: Report) -> str:
     return f"{notes}; optional" if port["optional"] else notes
 
 
-def _file(location: Location) -> Report:
-    with open_source(location) as source, reading():
+def _file(view: View) -> Report:
+    with view.open(()) as source, reading():
         rows = source.rows()
-        columns = list(_columns(source, list(source.schema), (), "", rows))
-    files = getattr(location, "files", [location])
+        columns = [
+            column
+            for column in _columns(source, list(source.schema), (), "", rows)
+            if not column["name"].startswith(BOOKKEEPING)
+        ]
     return {
-        "path": location.scheme + location.path,
+        "path": view.location.scheme + view.location.path,
         "format": source.format,
         "rows": rows,
-        "bytes": sum(file.size() for file in files),
+        "bytes": view.size(),
         "columns": columns,
     }
 

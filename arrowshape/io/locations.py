@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import posixpath
 import re
+import shutil
 import stat
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -33,6 +35,8 @@ class Location:
     filesystem: Any = field(default=None, compare=False)
     """`None` on this machine."""
     scheme: str = field(default="", compare=False)
+    uri: str = field(default="", compare=False, repr=False, kw_only=True)
+    """As it was typed, with any account and credentials. Only `located` gives one."""
 
     @property
     def is_local(self) -> bool:
@@ -56,6 +60,7 @@ class Location:
         return replace(
             self,
             path=str(Path(self.path).parent) if self.is_local else posixpath.dirname(self.path),
+            uri="",
         )
 
     @property
@@ -75,6 +80,11 @@ class Location:
     def __str__(self) -> str:
         """Without a URI's credentials and options."""
         return printable(self.scheme + self.path)
+
+    def name_of(self, file: Location) -> str:
+        """Give a file's path within this folder, or as it was given if it is not within."""
+        inner, outer = (location.path.replace(os.sep, "/") for location in (file, self))
+        return inner.removeprefix(f"{outer.rstrip('/')}/")
 
     def absolute(self) -> Location:
         return replace(self, path=str(Path(self.path).absolute())) if self.is_local else self
@@ -115,6 +125,14 @@ class Location:
             Path(self.path).unlink()
         else:
             file_systems.remove(self.filesystem, self.path)
+
+    def remove_folder(self) -> None:
+        """Remove what can be removed. Another job may be at it too, or may have been."""
+        with suppress(OSError):
+            if self.is_local:
+                shutil.rmtree(self.path)
+            else:
+                self.filesystem.delete_dir(self.path)
 
     def check_unchanged(self, stamp: tuple[object, ...]) -> None:
         if not self.is_file() or self.stamp() != stamp:
@@ -157,10 +175,7 @@ class Location:
             found = dict(_walk(Path(self.path), "", frozenset(), recursive))
             for name, entry in found.items() if refuses_dangling_links else ():
                 if entry.is_symlink() and not is_hidden(name) and not Path(entry).exists():
-                    raise TensorError(
-                        f"The link {self / name} leads nowhere, so any rows behind it would be "
-                        "missed. Mount what it leads to, or remove it."
-                    )
+                    raise dangling_link(self / name)
             return sorted(found)
         from pyarrow.fs import FileSelector
 
@@ -183,6 +198,7 @@ def located(value: PathLike, what: str, filesystem: Any = None) -> Location:
         return Location(str(Path(text).expanduser()))
     from pyarrow import fs
 
+    uri = text
     if filesystem is None:
         try:
             filesystem, text = fs.FileSystem.from_uri(text)
@@ -202,7 +218,7 @@ def located(value: PathLike, what: str, filesystem: Any = None) -> Location:
         text, filesystem = posixpath.join(filesystem.base_path, text), filesystem.base_fs
     if isinstance(filesystem, fs.LocalFileSystem):
         return Location(str(Path(text)))
-    return Location(file_systems.opened(filesystem, text).rstrip("/"), filesystem, scheme)
+    return Location(file_systems.opened(filesystem, text).rstrip("/"), filesystem, scheme, uri=uri)
 
 
 def all_located(
@@ -216,7 +232,7 @@ def local_location(uri: str) -> Location | None:
     """Give the place on this machine that another library's path or URI names, if it does."""
     if uri.startswith("file:"):
         return Location(str(Path(url2pathname(urlparse(uri).path))))
-    return None if _URI.match(uri) else Location(uri)
+    return None if _URI.match(uri) else Location(uri).absolute()
 
 
 def settled_stamp(file: Location) -> tuple[object, ...]:
@@ -224,6 +240,13 @@ def settled_stamp(file: Location) -> tuple[object, ...]:
     if local := file.on_disk():
         wait_past(changed_at(local.path))
     return file.stamp()
+
+
+def dangling_link(link: Location) -> TensorError:
+    return TensorError(
+        f"The link {link} leads nowhere, so any rows behind it would be missed. Mount what it "
+        "leads to, or remove it."
+    )
 
 
 def is_hidden(relative: str) -> bool:

@@ -72,7 +72,7 @@ def _frames(
     batch_size: int | None,
 ) -> Iterator[pl.DataFrame]:
     source = Pictures(location, origin)
-    conditions = [] if predicate is None else _conjuncts(predicate)
+    conditions = [] if predicate is None else conjuncts(predicate)
     early = [each for each in conditions if set(each.meta.root_names()) <= {"path"}]
     late = [each for each in conditions if set(each.meta.root_names()) - {"path"}]
     columns = source.schema.names if columns is None else columns
@@ -98,10 +98,10 @@ def _frames(
             return
 
 
-def _conjuncts(predicate: pl.Expr) -> list[pl.Expr]:
+def conjuncts(predicate: pl.Expr) -> list[pl.Expr]:
     """Split `a & b`, which is how Polars hands over several filters."""
     parts = predicate.meta.pop()
     for first, second in (parts, parts[::-1]) if len(parts) == 2 else ():
         if (first & second).meta.eq(predicate):
-            return [*_conjuncts(first), *_conjuncts(second)]
+            return [*conjuncts(first), *conjuncts(second)]
     return [predicate]

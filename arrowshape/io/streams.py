@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import queue
 from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
+from typing import TypeVar
 
 import pyarrow as pa
 
@@ -11,6 +14,7 @@ from arrowshape.io.compaction import own_bytes
 from arrowshape.io.readers.base import Budget
 from arrowshape.support import batching, cpus, threads, torch_state
 
+Result = TypeVar("Result")
 Stop = Callable[[BaseException], None]
 """Tells work that is under way to end soon."""
 _MOST_JOINED_BYTES = 1 << 28
@@ -62,3 +66,42 @@ def read_ahead(tables: Iterator[pa.Table], stop: Stop) -> Generator[pa.Table, No
         raise
     finally:
         threads.abandon([following])
+
+
+class ProducerError(Exception):
+    """Wraps an error in making the rows, so that it is not blamed on whoever writes them."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
+def write_in_background(
+    write: Callable[[Iterator[pa.Table]], Result], tables: Iterable[pa.Table]
+) -> Result:
+    """Make tables on this thread, where Ctrl-C arrives, while a library writes them on another."""
+    waiting: queue.Queue[pa.Table | BaseException | None] = queue.Queue(1)
+
+    def taken() -> Iterator[pa.Table]:
+        while (item := waiting.get()) is not None:
+            if isinstance(item, BaseException):
+                raise RuntimeError("the rows stopped coming")
+            yield item
+
+    def put(item: pa.Table | BaseException | None) -> None:
+        while not writing.done():
+            with suppress(queue.Full):
+                return waiting.put(item, timeout=threads.CHECK_SECONDS)
+        return None
+
+    writing = threads.submit(lambda: write(taken()), None)
+    try:
+        for table in tables:
+            put(table)
+            if writing.done():
+                break
+    except BaseException as error:
+        put(error)
+        threads.abandon([writing])
+        raise ProducerError(error) if isinstance(error, Exception) else error from None
+    put(None)
+    return threads.awaited(writing)

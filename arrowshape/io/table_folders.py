@@ -18,19 +18,24 @@ class _Format(NamedTuple):
     """Where the table keeps its log."""
     file: str
     """A pattern for a file in that folder."""
-    reader: str
+    fix: str
 
 
+_OUR_READERS = "Give that folder to scan_table, or to refresh as its only source."
 _FORMATS = {
-    "Delta": _Format(
-        "_delta_log", r".*", "pa.RecordBatchReader.from_stream(DeltaTable(path).scan())"
-    ),
+    "Delta": _Format("_delta_log", r".*", _OUR_READERS),
     "Iceberg": _Format(
-        "metadata", r".*\.metadata\.json(\.gz)?", "table.scan().to_arrow_batch_reader()"
+        "metadata",
+        r".*\.metadata\.json(\.gz)?",
+        "Load it from its catalog with pyiceberg, and give that to scan_table or refresh.",
     ),
-    "Lance": _Format("_versions", r".*\.manifest", "lance.dataset(path).scanner().to_reader()"),
-    "Hudi": _Format(".hoodie", r"hoodie\.properties", "its own reader"),
-    "Spark streaming": _Format("_spark_metadata", r"\d+(\.compact)?", "Spark"),
+    "Lance": _Format("_versions", r".*\.manifest", _OUR_READERS),
+    "Hudi": _Format(
+        ".hoodie", r"hoodie\.properties", "Read it with Hudi, and give those rows to refresh."
+    ),
+    "Spark streaming": _Format(
+        "_spark_metadata", r"\d+(\.compact)?", "Read it with Spark, and give those rows to refresh."
+    ),
 }
 _LOGS = {
     name: re.compile(rf"(.*/)?{re.escape(each.folder)}/{each.file}", re.DOTALL)
@@ -44,8 +49,7 @@ def refuse_as_source(folder: Location, names: Collection[str]) -> None:
         name, table = found
         raise TensorError(
             f"{table} is a table in the {name} format, whose files may hold deleted rows, so it "
-            f"cannot be read as a folder. Read it with {_FORMATS[name].reader}, and give that to "
-            "pipeline.transform(rows, column)."
+            f"cannot be read as a folder. {_FORMATS[name].fix}"
         )
 
 
@@ -54,7 +58,7 @@ def refuse_as_target(folder: Location) -> None:
         name, table = found
         raise TensorError(
             f"{table} is a table in the {name} format, whose log would not know of files written "
-            "into it. Write elsewhere, or give the result of pipeline.transform to its own writer."
+            "into it. Write elsewhere, or give the table itself to write_table or refresh."
         )
 
 

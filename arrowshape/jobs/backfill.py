@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,13 +13,15 @@ from arrowshape.errors import TensorError, choices, shown, warn
 from arrowshape.io.atomic import Staging, check_writable, remove_leftovers
 from arrowshape.io.file_rows import FileRows
 from arrowshape.io.locations import PathLike, all_located, located
-from arrowshape.jobs import orphans, overlap
+from arrowshape.io.readers import open_source
+from arrowshape.io.readers.base import reading
+from arrowshape.jobs import orphans, overlap, removals
 from arrowshape.jobs.file_tasks import FileTask, Survey
 from arrowshape.jobs.null_columns import NullColumns
 from arrowshape.jobs.orphans import Others
 from arrowshape.jobs.pairing import paired
 from arrowshape.jobs.progress import progress_bar
-from arrowshape.jobs.receipts import Finding, Receipts, remember
+from arrowshape.jobs.receipts import KEY, Finding, Receipts, notes_of, remember
 from arrowshape.jobs.report import Report
 from arrowshape.jobs.side_by_side import run_tasks_here
 from arrowshape.pipeline import Pipeline, steps_of
@@ -44,6 +47,7 @@ def transform_file(
     columns: Sequence[str] | None = None,
     beside: Sequence[str] = (),
     rows: Literal["files", "first_axis"] | None = None,
+    max_removed: float = removals.DEFAULT_SHARE,
 ) -> Report:
     """Rewrite a file, or a folder of files, with a pipeline applied to each named column.
 
@@ -84,6 +88,10 @@ def transform_file(
         As for `scan_images`.
     rows
         Whether a folder of ``.npy`` files has a row for each file, or rows along their first axes.
+    max_removed
+        With `sync`, a job that would remove more than this share of the target's outputs, and more
+        than ten, is refused. A file that was only renamed does not count. Where images or arrays
+        become one file, it is the share of that file's rows.
     """
     progress = parsing.flag(progress, "progress")
     job = Backfill(
@@ -97,6 +105,7 @@ def transform_file(
         columns=columns,
         beside=beside,
         rows=rows,
+        max_removed=max_removed,
     )
     for each in job.warnings:
         warn(each)
@@ -118,7 +127,8 @@ class Backfill:
         sync: bool = False,
         columns: Sequence[str] | None = None,
         beside: Sequence[str] = (),
-        rows: str | None = None,
+        rows: Literal["files", "first_axis"] | None = None,
+        max_removed: float = removals.DEFAULT_SHARE,
     ) -> None:
         pipelines, into = _checked(pipelines, into)
         carried = None if columns is None else _column_names(columns)
@@ -126,6 +136,7 @@ class Backfill:
             parsing.flag(sync, "sync"),
             parsing.flag(overwrite, "overwrite"),
         )
+        max_removed = removals.parse_share(max_removed)
         if rows is not None:
             parsing.one_of("files", "first_axis")(rows, "rows")
         for pipeline in pipelines.values():
@@ -157,9 +168,10 @@ class Backfill:
         orphans.check_sources_are_gone(self.removals, self._target, sources[0])
         if self.removals and not sync:
             raise TensorError(
-                f"The target holds outputs whose source is gone: {_listed(self.removals)}. If "
-                "their rows moved to other files, they would be doubled. Pass sync to remove them, "
-                "or write to another folder."
+                f"The target holds outputs whose source is gone, or is another job's: "
+                f"{_listed(self.removals)}. If their rows moved to other files, they would be "
+                "doubled. Give each source a target folder of its own. Pass sync only if they are "
+                "this source's, since it removes them."
             )
         overlap.check_removals(self.removals, [each.source for each in self._all])
         self._in_the_way = set(orphans.in_the_way(self.removals, self._targets))
@@ -168,6 +180,10 @@ class Backfill:
         self.tasks = [task for task, _ in surveyed]
         """What is yet to be written."""
         self.surveys = {task.source: survey for task, survey in surveyed}
+        if sync and is_of_files:
+            self._check_removed_rows(max_removed)
+        elif sync:
+            self._check_removed_files(max_removed)
 
     @property
     def warnings(self) -> Iterator[str]:
@@ -212,6 +228,24 @@ class Backfill:
             if finding.new_stamp:
                 remember(task.target, finding.new_stamp)
         return self.report(nulled)
+
+    def _check_removed_files(self, max_removed: float) -> None:
+        kept = sum(finding.state != "missing" for finding in self._findings)
+        removed, total = len(self.removals), len(self.removals) + kept
+        if removals.is_allowed(removed, total, max_removed):
+            return
+        # A receipt names no path, so a source that was only renamed would get the same one.
+        coming = Counter(task.receipt() for task in self.tasks if not task.target.is_file())
+        going = Counter(notes_of(output).get(KEY) for output in self.removals)
+        removals.check((going - coming).total(), total, max_removed, f"files in {self._target}")
+
+    def _check_removed_rows(self, max_removed: float) -> None:
+        """Files that are a row each make one output, which is replaced and never removed."""
+        if self._findings[0].state == "stale":
+            with open_source(self._target) as output, reading():
+                before = output.rows()
+            after = self.surveys[self._all[0].source].rows
+            removals.check(before - after, before, max_removed, f"rows of {self._target}")
 
     def _found(self) -> list[Finding]:
         if not (self._sync or self._pairing.is_folder_job):

@@ -71,6 +71,10 @@ class FileTask:
         found = self.receipts.finding(self.source, self.target, self._revisions)
         return Finding("stale") if found.state == "current" and self._has_other_paths() else found
 
+    def receipt(self) -> bytes | None:
+        """Give the one that its output would have. This reads the whole source."""
+        return self.receipts.receipt_for(self.source, self._revisions()) if self.receipts else None
+
     def access(self) -> Access:
         source = self.source
         return access_for(

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from arrowshape.errors import TensorError, import_extra
 from arrowshape.jobs.file_tasks import FileTask
 from arrowshape.pipeline import with_devices
 from arrowshape.support import cpus
-
-Token = TypeVar("Token")
 
 
 def run_tasks(
@@ -21,8 +19,10 @@ def run_tasks(
 ) -> None:
     """Write each file on a worker. One whose worker dies is tried again; its output is atomic."""
     with closing(Actors(partial(_written, on_gpus), on_gpus=on_gpus, most=len(tasks))) as actors:
-        for task, nulled in actors.results((task, task) for task in tasks):
-            finished(task, nulled)
+        for task in tasks:
+            actors.submit(task, partial(finished, task))
+        while actors.is_busy():
+            actors.wait()
 
 
 def _written(on_gpu: bool, task: FileTask) -> int:
@@ -46,30 +46,29 @@ class Actors:
         self._function, self._on_gpus, self._most = function, on_gpus, most
         self._all: list[Any] = []
         self._idle: list[Any] = []
-        self._waiting: dict[object, tuple[Any, list[Any]]] = {}
+        self._waiting: dict[object, tuple[Any, Callable[[Any], object] | None]] = {}
 
-    def results(
-        self, works: Iterable[tuple[Token, object]]
-    ) -> Generator[tuple[Token, Any], None, None]:
-        """Give each token with the result of its argument, in the order in which they finish."""
-        ray, unfinished = self._ray, 0
+    def __len__(self) -> int:
+        return len(self._all)
+
+    def is_busy(self) -> bool:
+        return any(done for _, done in self._waiting.values())
+
+    def submit(self, argument: object, done: Callable[[Any], object]) -> None:
+        """Hand over some work once an actor is idle. A later `wait` gives `done` its result."""
+        if not self._all:
+            self._start()
+        while not self._idle:
+            self.wait()
+        actor = self._idle.pop()
+        self._waiting[actor.do.remote(argument)] = actor, done
+
+    def wait(self) -> None:
+        """Return once an actor has started, or has finished some work."""
+        ray = self._ray
+        (finished,), _ = ray.wait(list(self._waiting))
         try:
-            for token, argument in works:
-                if not self._all:
-                    self._start()
-                while not self._idle:
-                    for finished in self._next():
-                        unfinished -= 1
-                        yield finished
-                actor = self._idle.pop()
-                self._waiting[actor.do.remote(argument)], unfinished = (
-                    (actor, [token]),
-                    unfinished + 1,
-                )
-            while unfinished:
-                for finished in self._next():
-                    unfinished -= 1
-                    yield finished
+            result = ray.get(finished)
         except ray.exceptions.RayError as error:
             cause = getattr(error, "cause", None)
             if isinstance(cause, TensorError | OSError):
@@ -77,16 +76,14 @@ class Actors:
             raise TensorError(
                 f"A Ray task failed ({cause or error}). Run the job again to finish it."
             ) from error
+        actor, done = self._waiting.pop(finished)
+        self._idle.append(actor)
+        if done:
+            done(result)
 
     def close(self) -> None:
         for actor in self._all:
             self._ray.kill(actor)
-
-    def _next(self) -> list[tuple[Any, Any]]:
-        (done,), _ = self._ray.wait(list(self._waiting))
-        result, (actor, tokens) = self._ray.get(done), self._waiting.pop(done)
-        self._idle.append(actor)
-        return [(token, result) for token in tokens]
 
     def _start(self) -> None:
         ray, on_gpus = self._ray, self._on_gpus
@@ -117,7 +114,7 @@ class Actors:
             for _ in range(max(1, min(count, self._most or count)))
         ]
         # An actor gets work only once it has started, since the cluster may have no room for all.
-        self._waiting = {actor.start.remote(): (actor, []) for actor in self._all}
+        self._waiting = {actor.start.remote(): (actor, None) for actor in self._all}
 
 
 class _Actor:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from arrowshape.errors import TensorError
 from arrowshape.io.locations import Location
+from arrowshape.io.sources import Resolved
 
 _SAMPLE_BYTES = 1 << 16
 
@@ -39,6 +40,17 @@ def check_folders(source: Location, target: Location) -> None:
         return
     if _is_within(second, first) or (source.is_dir() and _is_within(first, second)):
         raise _overlap(source, target)
+
+
+def check_sources(
+    sources: Sequence[Location], resolved: Resolved, target: Location, *, is_one_file: bool
+) -> None:
+    """Refuse a target that is, holds or lies in any of the sources."""
+    for source in sources:
+        # A table file among images is never taken for one of them.
+        if not (is_one_file and resolved.kind == "images" and source.is_dir()):
+            check_folders(source, target)
+    check_files([(file, target) for file in resolved.files], None)
 
 
 def check_files(pairs: Pairs, folder: Location | None) -> None:

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from arrowshape.errors import TensorError, printable, warn
 from arrowshape.io import table_folders
-from arrowshape.io.file_rows import FileRows, is_pattern, is_picture_source, pictures_at
+from arrowshape.io.file_rows import FileRows, is_pattern
 from arrowshape.io.locations import Location
-from arrowshape.io.readers import folder_contents, open_source, sources_in
 from arrowshape.io.readers.base import SUFFIXES
+from arrowshape.io.sources import RowsOfArrays, resolve
 from arrowshape.jobs import overlap
 
 
@@ -27,78 +27,67 @@ def paired(
     target: Location,
     columns: Collection[str],
     beside: object,
-    rows: str | None,
+    rows: RowsOfArrays,
 ) -> Pairing:
-    source = sources[0]
-    for each in sources:
-        overlap.check_folders(each, target)
-    if (
-        len(sources) > 1
-        or is_pattern(source)
-        or (is_picture_source(source.path) and source.is_file())
-    ):
-        return _one_table(pictures_at(sources, beside), target, [])
-    data, others = folder_contents(source) if source.is_dir() else ([], [])
-    if any(map(is_picture_source, others)) and not (
-        data and _holds(source / data[0], columns, target)
-    ):
-        return _one_table(pictures_at(sources, beside), target, [*data, *others])
-    if beside:
-        raise TensorError(f"beside is for pictures, but {source} holds none. Leave it out.")
-    arrays = [source / name for name in data if name.lower().endswith(".npy")]
-    if rows == "files":
-        if not (arrays := arrays or [source] * (source.suffix == ".npy")):
-            raise TensorError(f'rows="files" is for .npy files, but {source} holds none.')
-        files = FileRows(source.path, source.filesystem, source.scheme, arrays, are_arrays=True)
-        return _one_table(files, target, [*data, *others])
+    for source in sources:
+        overlap.check_folders(source, target)
+    # Images become one file, so a target folder says that the source is meant for its data.
+    resolved = resolve(sources, columns if target.suffix in SUFFIXES else (), rows=rows)
+    source = resolved.given
+    if beside and resolved.kind != "images":
+        raise TensorError(f"beside is for images, but {source} holds none. Leave it out.")
+    if resolved.kind != "data":
+        in_folder = (
+            [*resolved.files, *resolved.left_behind]
+            if sources[0].is_dir() and len(sources) == 1
+            else []
+        )
+        return _one_table(resolved.as_rows(beside), target, in_folder)
+    if len(sources) > 1 or is_pattern(source):
+        raise TensorError(
+            "Data files are rewritten one for one, so give one file or one folder, and no list or "
+            "glob. To make one table of many files, use refresh."
+        )
     if not source.is_dir():
         overlap.check_files([(source, target)], None)
         return Pairing([(source, target)], [])
-    if rows is None and len(arrays) == len(data) > 1 and not _has_outputs(target):
+    are_arrays = all(file.suffix == ".npy" for file in resolved.files)
+    if rows is None and are_arrays and len(resolved.files) > 1 and not _has_outputs(target):
         raise TensorError(
             f"Each .npy file in {source} could be one row, or many along its first axis. Pass "
             'rows="files" or rows="first_axis", which on the command line is --rows.'
         )
-    if not data:
-        sources_in(source)  # It says what is wrong.
     if target.exists() and not target.is_dir():
         raise TensorError(
             f"The source is a folder, so the target must be one, but {target} is a file."
         )
     table_folders.refuse_as_target(target)
-    pairs = [(source / name, target / _mirrored(name)) for name in data]
+    pairs = [(file, target / _mirrored(source.name_of(file))) for file in resolved.files]
     for path, count in Counter(path for _, path in pairs).items():
         if count > 1:
             raise TensorError(f"Two source files would both become {path}. Rename one.")
     _check_spellings([each for _, each in pairs])
     overlap.check_files(pairs, source)
-    return Pairing(pairs, [*map(printable, others)], is_folder_job=True)
+    left_behind = sorted(printable(source.name_of(file)) for file in resolved.left_behind)
+    return Pairing(pairs, left_behind, is_folder_job=True)
 
 
-def _one_table(rows: FileRows, target: Location, names: Collection[str]) -> Pairing:
-    """`names` are all the files in its folder."""
+def _one_table(rows: FileRows, target: Location, in_folder: Collection[Location]) -> Pairing:
+    """`in_folder` are all the files in its folder, if one was given."""
     if target.suffix not in SUFFIXES:
         raise TensorError(
             f"A folder of {'arrays' if rows.are_arrays else 'images'} becomes one file, so end "
             f"{target} in .parquet or .arrow."
         )
     read = rows.everything_read()
-    overlap.check_files([(each, target) for each in read], rows if names else None)
-    left = set(names) - set(map(rows.name_of, read))
+    overlap.check_files([(file, target) for file in read], rows if in_folder else None)
+    left = map(rows.name_of, set(in_folder) - set(read))
     return Pairing([(rows, target)], [*map(printable, sorted(left))])
 
 
 def _has_outputs(target: Location) -> bool:
     """A job that has run before has made its choice."""
     return target.is_dir() and any(name.endswith(".parquet") for name in target.walk())
-
-
-def _holds(file: Location, columns: Collection[str], target: Location) -> bool:
-    """Tell whether a folder of both data and images is meant for its data."""
-    if target.suffix not in SUFFIXES or set(columns) != {"image"}:
-        return True
-    with open_source(file) as source:
-        return "image" in source.schema.names
 
 
 def _mirrored(name: str) -> str:

@@ -17,6 +17,7 @@ from arrowshape.io.file_rows import FileRows
 from arrowshape.io.locations import Location
 from arrowshape.io.readers import open_source
 from arrowshape.io.readers.base import reading
+from arrowshape.io.tables.base import ROW
 from arrowshape.io.writers import RECEIPT_KEYS
 from arrowshape.pipeline import Pipeline, steps_of
 from arrowshape.support import cpus, threads
@@ -59,14 +60,6 @@ class Receipts:
             (column, into.get(column), described(each)) for column, each in pipelines.items()
         )
         self._job = hashed(work if columns is None else (work, sorted(columns)))
-        self._first_format = None
-        has_model = any(steps_of(each).resources for each in pipelines.values())
-        if not into and columns is None and not has_model:
-            with suppress(TensorError):
-                self._first_format = sorted(
-                    (column, saved.dump(steps_of(each), for_receipts=True))
-                    for column, each in pipelines.items()
-                )
 
     @contextmanager
     def coming(self, source: Location, revisions: Revisions) -> Iterator[Callable[[], Notes]]:
@@ -95,15 +88,16 @@ class Receipts:
         stamp, vouchers = _stamp(source), (notes.get(STAMP_KEY), remembered(target))
         if stamp and self._vouching(stamp, found) in vouchers:
             return Finding("current")
-        if not (revisions := revised()):
-            if stamp and hashed((stamp, self._job, found)) in vouchers:
-                return Finding("current", self._vouching(stamp, found))
-            # Receipts of the first format knew a source by its size and time alone.
-            first = source.is_file() and self._first_format
-            if first and found == hashed((*source.stamp()[:2], first)):
-                return Finding("current")
+        revisions = revised()
+        if not revisions and stamp and hashed((stamp, self._job, found)) in vouchers:
+            return Finding("current", self._vouching(stamp, found))
         fresh = self._notes(source, revisions)
-        return Finding("current", fresh.get(STAMP_KEY)) if fresh[KEY] == found else Finding("stale")
+        if fresh[KEY] != found:
+            return Finding("stale")
+        return Finding("current", fresh[STAMP_KEY] if stamp else None)
+
+    def receipt_for(self, source: Location, revisions: Revisions) -> bytes:
+        return self._notes(source, revisions)[KEY]
 
     def _notes(
         self, source: Location, revisions: Revisions, abandoned: threading.Event | None = None
@@ -112,17 +106,19 @@ class Receipts:
             wait_past(changed_at(local.path))
         stamp = _stamp(source)
         receipt = hashed((_contents(source, abandoned), self._job, *revisions))
-        return (
-            {KEY: receipt, STAMP_KEY: self._vouching(stamp, receipt)} if stamp else {KEY: receipt}
-        )
+        return {KEY: receipt, STAMP_KEY: self._vouching(stamp, receipt) if stamp else b"0" * 64}
 
     def _vouching(self, stamp: object, receipt: bytes) -> bytes:
         return hashed((stamp, self._job, receipt, REVISIONS_KNOWN))
 
 
 def notes_of(output: Location) -> Notes:
+    """Give a file's footer notes, or none if the file is a table that `refresh` wrote."""
     with suppress(TensorError), open_source(output, mapped=True) as opened, reading():
-        return opened.notes()
+        notes = opened.notes()
+        # One release's tables have a note under the receipt's key, but never a stamp. A job's
+        # output that was made from such a table has its columns too, and does have a stamp.
+        return {} if ROW in opened.schema.names and STAMP_KEY not in notes else notes
     return {}
 
 

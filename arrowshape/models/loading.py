@@ -19,6 +19,7 @@ from typing import Any, NamedTuple, cast
 from arrowshape.engine.steps import Resource
 from arrowshape.errors import TensorError, import_extra, printable, shown
 from arrowshape.models.ports import Model
+from arrowshape.models.runtimes import torch_weights
 from arrowshape.models.runtimes.functions import Function
 from arrowshape.models.runtimes.onnx import OnnxModel
 from arrowshape.models.runtimes.pytorch import TorchModule, module_state
@@ -144,14 +145,32 @@ class ModelSource(Resource):
             self._known.loaded.clear()
         return self._reader is Function
 
+    @property
+    def is_in_memory(self) -> bool:
+        """Whether it is an object whose workings only the user's `version` can stand for."""
+        return not isinstance(self._model, bytes | Path)
+
     def digest(self, version: str | None) -> str:
         """Hash what the model is made of. One in memory with no version matches nothing."""
         if isinstance(self._model, bytes):
             return str(self._identity)
-        if not isinstance(self._model, Path):
-            return uuid.uuid4().hex if version is None else "in memory"
-        files = (*self._files(), *self.load().files)
-        return _digest(files, _stamps(files))
+        if isinstance(self._model, Path):
+            files = (*self._files(), *self.load().files)
+            return _digest(files, _stamps(files))
+        if version is None:
+            return uuid.uuid4().hex
+        module = torch_weights.module_behind(self._model)
+        return "in memory" if module is None else torch_weights.weights_digest(module)
+
+    def label(self) -> str:
+        """Name it for a table's history, without this machine's folders."""
+        if self.is_in_memory:
+            return repr(self)
+        name = self._model.name if isinstance(self._model, Path) else repr(self)
+        return f"{name} ({self.digest(None)[:16]})"
+
+    def hold(self) -> Hold:
+        return Hold(self, torch_weights.module_behind(self._model))
 
     def _files(self) -> list[Path]:
         path = self._model
@@ -216,6 +235,40 @@ class ModelSource(Resource):
         except Exception as error:  # Each runtime has exceptions of its own.
             data = f"{self!r} cannot be sent to another process ({error}). Give the model's path."
         return _unpickled, (token, data, self._device)
+
+
+class Hold:
+    """A model as it was loaded at the start of a job, which gives that job's every value.
+
+    Its file may be replaced meanwhile. But a module's weights, and an ONNX model's external ones,
+    are read where they lie, so a change to those must stop the job.
+    """
+
+    def __init__(self, source: ModelSource, module: Any) -> None:
+        self._source, self._module, self._model = source, module, source.load()
+        self.is_in_memory = source.is_in_memory
+        self.label = source.label()
+        self.file_digest = "" if self.is_in_memory else source.digest(None)
+        self._weights = self._weights_signature()
+
+    def check_is_current(self) -> None:
+        """Refuse unless a plan that is made now would get the same model."""
+        if self._source.load() is not self._model:
+            raise self._changed()
+
+    def check_is_intact(self) -> None:
+        if self._weights_signature() != self._weights:
+            raise self._changed()
+
+    def _weights_signature(self) -> object:
+        if self._module is not None:
+            return torch_weights.weights_signature(self._module)
+        return _stamps([file for file in self._model.files if file.exists()])
+
+    def _changed(self) -> TensorError:
+        return TensorError(
+            f"The model {self._source!r} changed during the job. Run it again once that is over."
+        )
 
 
 _pickled = weakref.WeakValueDictionary[str, ModelSource]()

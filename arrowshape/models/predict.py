@@ -97,7 +97,7 @@ def predict(
         one that takes only floats is refused.
     version
         Text that stands for a model in memory, by which jobs know their earlier results. Without
-        it, such a model counts as new each time.
+        it, such a model counts as new each time. A PyTorch module's weights count too.
 
     Examples
     --------

@@ -18,12 +18,10 @@ VERSION = 1
 _KEYS = ("version", "steps")
 
 
-def dump(steps: Sequence[Step], *, for_receipts: bool = False) -> str:
+def dump(steps: Sequence[Step]) -> str:
     if problem := next(filter(None, (VERBS[step.verb.name].unsaved for step in steps)), None):
         raise TensorError(problem)
-    lines = (
-        [line(step) for step in steps] if for_receipts else [_strict(line(step)) for step in steps]
-    )
+    lines = [_strict(line(step)) for step in steps]
     listed = "[\n    " + ",\n    ".join(lines) + "\n  ]" if lines else "[]"
     text = f'{{\n  "version": {VERSION},\n  "steps": {listed}\n}}\n'
     if len(text) > MAX_PIPELINE_BYTES:

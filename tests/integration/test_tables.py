@@ -155,10 +155,10 @@ def test_a_night_rewrites_only_the_files_that_hold_changed_rows(kind):
     for day in range(3):
         rows[3 * day :][:3].write_parquet(f"days/{day}.parquet")
         job(target=table_at(kind))
-    before = [part.stamp for part in opened_table(table_at(kind), "table").parts()]
+    before = [file.signature for file in opened_table(table_at(kind), "table").files(["id"])]
     rows[3:5].write_parquet("days/1.parquet")
     assert job(target=table_at(kind)).removed == 1
-    after = [part.stamp for part in opened_table(table_at(kind), "table").parts()]
+    after = [file.signature for file in opened_table(table_at(kind), "table").files(["id"])]
     assert (len(after), sum(each in before for each in after)) == (3, 2)
 
 
@@ -203,12 +203,8 @@ def test_a_lance_table_as_its_own_target():
     assert night(changed=5, computed=5) == 0
     features |= {"y": ("x", model.pipeline(3)), "z": ("x", P.sum())}
     assert night(changed=5, computed=5) == 5
-    for wrong, cause in [
-        ({"y": features["y"]}, "features lacks"),
-        (features | {"big": features["z"]}, "no refresh wrote"),
-    ]:
-        with pytest.raises(ash.TensorError, match=cause):
-            ash.refresh("t.lance", "t.lance", wrong, key="id")
+    with pytest.raises(ash.TensorError, match="no refresh wrote"):
+        ash.refresh("t.lance", "t.lance", features | {"big": features["z"]}, key="id")
 
 
 @each_store

@@ -10,8 +10,7 @@ import pyarrow as pa
 
 from arrowshape.errors import TensorError, prefixed
 from arrowshape.io import table_folders
-from arrowshape.io.archives import is_archive
-from arrowshape.io.file_rows import FileRows, is_picture_source, pictures_at
+from arrowshape.io.file_rows import FileRows, is_picture_source
 from arrowshape.io.locations import Location, is_hidden
 from arrowshape.io.readers.base import SUFFIXES, Source, reading
 from arrowshape.io.readers.ipc import Ipc, starts_as_stream
@@ -64,19 +63,6 @@ def folder_contents(folder: Location) -> tuple[list[str], list[str]]:
 def is_aside(name: str) -> bool:
     """Readers pass over a name that starts with an underscore, unless it is a partition's."""
     return any(part.startswith("_") and "=" not in part for part in name.split("/"))
-
-
-def sources_in(location: Location) -> list[Location]:
-    """Give a folder's data files. A file, or a folder of images, stands for itself."""
-    if not location.is_dir():
-        return [pictures_at([location]) if is_archive(location.path) else location]
-    data, others = folder_contents(location)
-    if not data and not any(map(is_picture_source, others)):
-        raise TensorError(
-            f"{location} holds no image, and no file that ends in {', '.join(SUFFIXES)}. Check the "
-            "path."
-        )
-    return [location / name for name in data] or [pictures_at([location])]
 
 
 def is_data(location: Location) -> bool:

@@ -15,7 +15,7 @@ import pyarrow as pa
 from arrowshape.errors import TensorError
 from arrowshape.support import batching
 
-Format = Literal["parquet", "ipc file", "ipc stream", "npy", "npz", "images"]
+Format = Literal["parquet", "ipc file", "ipc stream", "npy", "npz", "images", "delta", "lance"]
 
 SUFFIXES: dict[str, Format] = {
     ".parquet": "parquet",
@@ -78,8 +78,11 @@ class Source:
         """Tell whether reading its first row costs little."""
         return True
 
-    def prepare(self, keys: Sequence[str] | None) -> None:
-        """Settle whatever of `schema` only the data can show, for these columns or for all."""
+    def prepare(self, keys: Sequence[str] | None, *, prefers_microseconds: bool = False) -> None:
+        """Settle whatever of `schema` only the data can show, for these columns or for all.
+
+        Microseconds hold any date, so they are the unit on which several files can agree.
+        """
 
 
 @contextmanager

@@ -21,9 +21,10 @@ _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96
 class Parquet(Source):
     format = "parquet"
 
-    def __init__(self, file: pa.NativeFile) -> None:
-        self._source = file
-        self._file = self._open()
+    def __init__(self, file: pa.NativeFile, timestamp_unit: str = "ns") -> None:
+        """`timestamp_unit` is for INT96 columns, which name none. `prepare` can choose it."""
+        self._source, self.timestamp_unit = file, timestamp_unit
+        self._file = self._open(coerce_int96_timestamp_unit=timestamp_unit)
         self.metadata = self._file.metadata
         self.schema = self._file.schema_arrow
         self.leaves = [self.metadata.schema.column(at) for at in range(self.metadata.num_columns)]
@@ -73,7 +74,7 @@ class Parquet(Source):
         footer = self.metadata.metadata or {}
         return {key: value for key, value in footer.items() if key not in elsewhere}
 
-    def prepare(self, keys: Sequence[str] | None) -> None:
+    def prepare(self, keys: Sequence[str] | None, *, prefers_microseconds: bool = False) -> None:
         """Choose a unit for INT96 timestamps. Nanoseconds wrap outside 1677 to 2262."""
         paths = [leaf.path for leaf in self.leaves if leaf.physical_type == "INT96"]
         paths = [each for each in paths if _is_among(each, keys)]
@@ -94,8 +95,8 @@ class Parquet(Source):
                 f"{shown(is_fine[0])} has nanoseconds, so no one unit keeps both. Round them to "
                 "microseconds first."
             )
-        if wraps:
-            self._file, self.schema = coarse, coarse.schema_arrow
+        if wraps or (prefers_microseconds and not is_fine):
+            self._file, self.schema, self.timestamp_unit = coarse, coarse.schema_arrow, "us"
 
     def _group(
         self, index: int, budget: Budget, columns: list[str] | None = None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any, Literal
 
@@ -10,12 +10,14 @@ import polars as pl
 import pyarrow as pa
 
 from arrowshape.errors import TensorError, prefixed, shown
+from arrowshape.io.access import Access
 from arrowshape.io.readers.base import Budget
 from arrowshape.io.scan import lazy_frame
-from arrowshape.io.tables.base import BOOKKEEPING, Store
-from arrowshape.io.tables.forms import as_schema, check_specs
+from arrowshape.io.tables.agreement import check_convertible, conformed, meaning_of
+from arrowshape.io.tables.base import BOOKKEEPING, Store, visible
 from arrowshape.io.tables.frames import Frame
 from arrowshape.io.tables.opening import opened_table
+from arrowshape.io.tables.pruning import files_that_may_pass
 from arrowshape.support import batching, parsing
 
 
@@ -35,7 +37,8 @@ def write_table(
         A `DeltaTable`, a `LanceDataset` or an Iceberg `Table`; or a path or URI. That of a new
         table ends in ``.delta``, ``.lance`` or ``.parquet``.
     mode
-        What to do if the table holds rows. An append needs the same columns and specs.
+        What to do if the table holds rows. An append needs the table's own columns and specs, and
+        is refused if a value would change in the table's type.
 
     Examples
     --------
@@ -48,26 +51,48 @@ def write_table(
     schema = frame.schema
     if not len(schema):
         raise TensorError("data has no columns. Select some.")
+    for name in schema.names:
+        if not name or name.startswith(BOOKKEEPING):
+            raise TensorError(
+                f"A table cannot have a column {shown(name)}, since scan_table would not give it "
+                "back. Rename it, or leave it out."
+            )
+    store.check_names(schema.names)
     tables = frame.tables(schema.names, Budget())
-    holds_rows = store.stored is not None and mode != "overwrite" and store.count() > 0
-    if not holds_rows:
-        store.commit(schema, tables, None)
-        return
-    if mode == "error":
+    if store.stored is None:
+        store.create(schema, tables, Access(), dict)
+    elif mode == "overwrite":
+        store.overwrite(schema, tables, is_alone=False)
+    elif mode == "append":
+        _append(store, schema, tables)
+    elif store.count():
         raise TensorError(f'{store.name} holds rows. Pass mode="append" or mode="overwrite".')
-    present = _visible(store.schema)
+    elif _columns_of(schema) == _columns_of(store.schema):
+        _append(store, schema, tables)  # Its comments and constraints stay.
+    else:
+        store.overwrite(schema, tables, is_alone=True)
+
+
+def _append(store: Store, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+    present = visible(store.schema)
     with prefixed(f"Appending to {store.name}"):
         if set(schema.names) != set(present.names):
             raise TensorError(
                 f"It has the columns {shown(present.names)}, and the rows {shown(schema.names)}. "
                 "Select the same, or overwrite it."
             )
-        check_specs(schema, present)
-        store.commit(present, (as_schema(each, schema, present) for each in tables), [])
+        check_convertible(schema, present)
+        store.append(conformed(table, present) for table in tables)
+
+
+def _columns_of(schema: pa.Schema) -> dict[str, object]:
+    return {field.name: meaning_of(field) for field in schema}
 
 
 def scan_table(source: Any) -> pl.LazyFrame:
     """Give a streaming `LazyFrame` of a table as it is now, with its tensor types restored.
+
+    A filter on a Delta or Iceberg table's partitions spares reading the others.
 
     Parameters
     ----------
@@ -75,7 +100,7 @@ def scan_table(source: Any) -> pl.LazyFrame:
         A table, given as for `write_table`.
     """
     store = opened_table(source, "source")
-    schema = _visible(store.schema)
+    schema = visible(store.schema)
     empty = pa.Table.from_batches([], schema)
     return lazy_frame(partial(_frames, store), pl.DataFrame(empty).schema)
 
@@ -87,12 +112,15 @@ def _frames(
     most_rows: int | None,
     batch_size: int | None,
 ) -> Iterator[pl.DataFrame]:
-    names = _visible(store.schema).names
+    names = visible(store.schema).names
     columns = names if columns is None else columns
     needed = {*columns, *([] if predicate is None else predicate.meta.root_names())}
     read = [name for name in names if name in needed] or names[:1]
-    for part in store.parts():
-        for table in store.read(part, read, Budget(batching.HEAVY_BYTES)):
+    files = store.files(read)
+    if predicate is not None and most_rows is None:  # A limit counts the rows before the filter.
+        files = files_that_may_pass(store, files, predicate)
+    for file in files:
+        for table in store.read(file, read, Budget(batching.HEAVY_BYTES)):
             frame = pl.DataFrame(table.slice(0, most_rows))
             frame = frame if predicate is None else frame.filter(predicate)
             yield (
@@ -102,7 +130,3 @@ def _frames(
             )
             if most_rows is not None and (most_rows := most_rows - len(table)) <= 0:
                 return
-
-
-def _visible(schema: pa.Schema) -> pa.Schema:
-    return pa.schema(each for each in schema if not each.name.startswith(BOOKKEEPING))

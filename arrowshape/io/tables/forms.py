@@ -20,7 +20,7 @@ from arrowshape.columns import flat
 from arrowshape.columns.batch import Tensors, ragged
 from arrowshape.columns.chunks import chunks_of, each_chunk
 from arrowshape.columns.ragged import Ragged
-from arrowshape.columns.recognize import column_type, extension_name, is_tensor_extension, spec_of
+from arrowshape.columns.recognize import column_type, extension_name, is_tensor_extension
 from arrowshape.columns.rows import Rows
 from arrowshape.columns.storage.base import ColumnType
 from arrowshape.columns.storage.binary import end_to_end
@@ -101,27 +101,6 @@ def stored_schema(schema: pa.Schema, flavour: Flavour) -> pa.Schema:
     return pa.schema(map(tagged, schema))
 
 
-def check_specs(given: pa.Schema, wanted: pa.Schema) -> None:
-    for field in given:
-        if _specs(field.type) != _specs(kind := wanted.field(field.name).type):
-            raise TensorError(
-                f"The column {shown(field.name)} is {field.type} in these rows, and {kind} in the "
-                "others. Conform them to one spec."
-            )
-
-
-def _specs(kind: pa.DataType) -> object:
-    """Give what must agree: a tensor's spec, and the fields and sizes of what is nested."""
-    if is_tensor_extension(getattr(kind, "extension_name", None)) or pa.types.is_fixed_size_list(
-        kind
-    ):
-        with suppress(TensorError):
-            return spec_of(kind)
-    if pa.types.is_struct(kind):
-        return {each.name: _specs(each.type) for each in kind}
-    return [_specs(kind.value_type)] if value_types.is_list(kind) else None
-
-
 def as_schema(rows: pa.Table | pa.RecordBatch, fields: pa.Schema, wanted: pa.Schema) -> pa.Table:
     """Convert columns, which `fields` describes. Those that are missing are null."""
     columns = []
@@ -188,17 +167,37 @@ def _field_of(outer: pa.Field, key: str | int, array: pa.Array) -> pa.Field:
 
 
 def _cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    problem = "one of them would change"
     try:
         if pa.types.is_dictionary(array.type):
             array = without_views(array.dictionary).take(array.indices)
         if pa.types.is_dictionary(kind):
-            array = without_views(array).dictionary_encode()
-        return array.cast(kind)
+            return _cast(without_views(array), kind.value_type).dictionary_encode().cast(kind)
+        result = array.cast(kind)
+        if _keeps_values(array, result):
+            return result
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
-        raise TensorError(
-            f"Its {array.type} values cannot be held as {kind} ({error}). Convert or round "
-            "them first."
-        ) from error
+        problem = str(error)
+    raise TensorError(
+        f"Its {array.type} values cannot be held as {kind} ({problem}). Convert or round "
+        "them first."
+    )
+
+
+def _keeps_values(array: pa.Array, result: pa.Array) -> bool:
+    """Arrow's safe cast still rounds floats, and wraps dates that are out of range."""
+    kinds = array.type, result.type
+    is_checked = all(map(pa.types.is_integer, kinds)) or _LARGE.get(kinds[0], kinds[0]) in (
+        pa.large_string(),
+        pa.large_binary(),
+    )
+    if is_checked or array.type == result.type or pa.types.is_fixed_size_binary(array.type):
+        return True
+    back = result.cast(array.type, safe=False)
+    if not pa.types.is_floating(array.type):
+        return bool(back.equals(array))
+    before, after = flat.numbers(array.drop_null()), flat.numbers(back.drop_null())
+    return np.array_equal(before, after, equal_nan=True)
 
 
 def _listed(values: pa.Array, lengths: Array, valid: Array, kind: pa.DataType) -> pa.Array:

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from arrowshape.errors import TensorError
+from arrowshape.errors import TensorError, shown
 from arrowshape.io.compaction import own_bytes
 from arrowshape.io.readers.base import Budget
 from arrowshape.io.tables.base import usual_row_bytes
@@ -22,7 +22,7 @@ class Frame:
         self.can_repeat = isinstance(data, pl.DataFrame | pl.LazyFrame | pa.Table)
         if isinstance(data, pl.DataFrame | pl.LazyFrame):
             self._data: Any = data.lazy()
-            self._given = pl.DataFrame(schema=data.collect_schema()).to_arrow().schema
+            self._given = _arrow_schema(data.collect_schema())
         elif hasattr(data, "__arrow_c_stream__"):
             self._data = data if self.can_repeat else pa.RecordBatchReader.from_stream(data)
             self._given = self._data.schema
@@ -50,3 +50,17 @@ class Frame:
             step = budget.rows(own_bytes(table), len(table))
             for start in range(0, len(table), step):
                 yield as_schema(table.slice(start, step), self._given, wanted)
+
+
+def _arrow_schema(schema: pl.Schema) -> pa.Schema:
+    fields = []
+    for name, dtype in schema.items():
+        try:
+            fields.append(
+                pl.DataFrame(schema={"column": dtype}).to_arrow().field(0).with_name(name)
+            )
+        except pa.ArrowInvalid:
+            raise TensorError(
+                f"The column {shown(name)} is {dtype}, which Arrow lacks. Cast it, or leave it out."
+            ) from None
+    return pa.schema(fields)

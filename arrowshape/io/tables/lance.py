@@ -2,233 +2,242 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext, suppress
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 
-from arrowshape.errors import import_extra, printable
+from arrowshape.columns import flat
+from arrowshape.columns.rows import Rows
+from arrowshape.errors import TensorError, import_extra, printable, shown
 from arrowshape.io.access import Access
+from arrowshape.io.atomic import new_folder
 from arrowshape.io.locations import Location, local_location
 from arrowshape.io.readers.base import Budget
+from arrowshape.io.tables.addresses import library_address
 from arrowshape.io.tables.base import (
-    BOOKKEEPING,
-    NOTE,
-    Part,
+    CommitMetadata,
+    DataFile,
     Store,
     batch_reader,
-    fed,
-    new_folder,
-    storage_options,
+    usual_row_bytes,
 )
-from arrowshape.io.tables.forms import as_schema, stored_schema
-
-_FRAGMENT_BYTES = 1 << 28
-_TOMBSTONE = -2
-"""Stands in a file's list of fields for one that it no longer holds."""
+from arrowshape.io.tables.lance_patches import FRAGMENT_BYTES, LancePatcher, field_ids_of
+from arrowshape.io.tables.patches import Patch
 
 
 class LanceStore(Store):
     flavour = "lance"
 
     def __init__(self, table: Any, *, is_target: bool) -> None:
-        """Take a `LanceDataset`, or a location."""
-        self._lance = lance = import_extra("lance", "lance")
-        self._dataset: Any = None
-        self._given = None if isinstance(table, Location) else table
-        if self._given is None:
-            self.location, self.uri = table, table.scheme + table.absolute().path
-            self.name, self._options = str(table), storage_options(table)
+        self._lance = import_extra("lance", "lance")
+        self._given = table
+        if isinstance(table, Location):
+            self.location, self.name = table.absolute(), str(table)
+            self._uri, self._options = library_address(self.location)
         else:
-            self.uri, self._options = table.uri, table.latest_storage_options()
-            self.location, self.name = local_location(self.uri), printable(self.uri)
+            self._uri, self._options = table.uri, table.latest_storage_options()
+            self.location, self.name = local_location(self._uri), printable(self._uri)
         with self._blamed("read"):
-            if self._given is not None:
-                self._dataset = table.checkout_version(
-                    table.latest_version if is_target else table.version
-                )
+            if not isinstance(table, Location):
+                version = table.latest_version if is_target else table.version
+                self._dataset = table.checkout_version(version)
             elif (table / "_versions").is_dir():
-                self._dataset = lance.dataset(self.uri, storage_options=self._options)
-        if self._dataset is not None:
-            self.stored, self.version = self._dataset.schema, self._dataset.version
-
-    def is_same_table(self, other: Store) -> bool:
-        def place(store: LanceStore) -> object:
-            local = store.location and store.location.on_disk()
-            return Path(local.path).resolve() if local else store.uri.rstrip("/")
-
-        return isinstance(other, LanceStore) and place(other) == place(self)
-
-    def note(self) -> str | None:
-        return self.latest_note(1)
-
-    def latest_note(self, most_versions: int) -> str | None:
-        for version in range(self._dataset.version, 0, -1)[:most_versions]:
-            with suppress(OSError, ValueError):  # Old versions are cleaned up.
-                transaction = self._dataset.read_transaction(version)
-                if transaction and (note := (transaction.transaction_properties or {}).get(NOTE)):
-                    return str(note)
-        return None
+                self._dataset = self._lance.dataset(self._uri, storage_options=self._options)
+            else:
+                return
+        self.stored = pa.schema(map(_as_read, self._dataset.schema))
+        self.version = self._dataset.version
 
     def count(self) -> int:
         return int(self._dataset.count_rows())
 
-    def parts(self) -> list[Part]:
-        fragments = [] if self._dataset is None else self._dataset.get_fragments()
-        return [Part(each, _stamp(each.metadata)) for each in fragments]
-
-    def _batches(self, part: Part, columns: list[str], budget: Budget) -> Iterable[pa.RecordBatch]:
-        quoted = {name: f"`{name.replace('`', '``')}`" for name in columns}
-        yield from part.handle.to_batches(
-            columns=quoted,
-            batch_size=self._rows_within(budget, columns),
-            batch_readahead=2,
-            io_buffer_size=1 << 26,
+    def is_same_table(self, other: Store) -> bool:
+        # A branch may have its main table's URI, but has commits of its own.
+        return (
+            isinstance(other, LanceStore)
+            and self.stored is not None
+            and self._place() == other._place()
+            and self._commit_id(self.version) == other._commit_id(self.version)
         )
 
-    def _commit(
+    def shares_its_folder_with(self, other: Store) -> bool:
+        """Tell whether the two are branches of one table, or one is a branch of the other."""
+        return (
+            isinstance(other, LanceStore)
+            and other.stored is not None
+            and self._place().partition("/tree/")[0] == other._place().partition("/tree/")[0]
+        )
+
+    def check_names(self, names: Iterable[str]) -> None:
+        for name in names:
+            if {"`", "."} & set(name) or name in ("_rowid", "_rowaddr", "_rowoffset"):
+                raise TensorError(
+                    f"A Lance table cannot have a column {shown(name)}: a name may hold no dot or "
+                    "backtick, and Lance keeps some for itself. Rename it."
+                )
+
+    def read_sidecar(self, name: str, most_bytes: int | None = None) -> bytes:
+        session = self._dataset.new_file_session()
+        return bytes(session.read_range(name, 0, most_bytes or session.size(name)))
+
+    def write_sidecar(self, name: str, data: memoryview) -> None:
+        if self.location:
+            (self.location / name).write(data)
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "copy").write_bytes(data)
+            self._dataset.new_file_session().upload_file(Path(folder, "copy"), name)
+
+    def _place(self) -> str:
+        local = self.location and self.location.on_disk()
+        return Path(local.path).resolve().as_posix() if local else self._uri.rstrip("/")
+
+    def _commit_id(self, version: object) -> object:
+        try:
+            transaction = self._dataset.read_transaction(version)
+        except (OSError, ValueError):  # Its branch has no such version.
+            return False
+        return transaction and transaction.uuid
+
+    def _reopened(self) -> Self:
+        return type(self)(self._given, is_target=True)
+
+    # Reading
+
+    def _field_ids(self, columns: Sequence[str]) -> list[int]:
+        fields = {field.name(): field for field in self._dataset.lance_schema.fields()}
+        return [number for name in columns for number in field_ids_of(fields[name])]
+
+    def _files(self, columns: Sequence[str]) -> Iterable[tuple[Any, object, object]]:
+        """Files that hold only other columns are left out, so that another job may write those."""
+        wanted = set(self._field_ids(columns))
+        for fragment in self._dataset.get_fragments():
+            metadata = fragment.metadata
+            held = [(file.path, wanted.intersection(file.fields)) for file in metadata.files]
+            data = [(path, sorted(fields)) for path, fields in held if fields]
+            deletions = metadata.deletion_file
+            yield (
+                fragment,
+                (metadata.id, data, repr(metadata.overlays)),
+                deletions and (deletions.read_version, deletions.id, deletions.num_deleted_rows),
+            )
+
+    def _batches(
+        self, handle: Any, columns: list[str], budget: Budget, **options: Any
+    ) -> Iterable[pa.RecordBatch]:
+        batches = handle.to_batches(
+            columns={name: f"`{name.replace('`', '``')}`" for name in columns},
+            batch_size=budget.rows(usual_row_bytes(map(self.schema.field, columns)), 1),
+            batch_readahead=2,
+            io_buffer_size=1 << 26,
+            blob_handling="all_binary",
+            **options,
+        )
+        for batch in batches:
+            yield pa.record_batch([*map(_widened, batch.columns)], batch.schema.names)
+
+    def _addressed_rows(
+        self, fragment: Any, columns: Sequence[str], budget: Budget
+    ) -> Iterator[tuple[pa.Table, pa.RecordBatch]]:
+        """Give rows in their own types, with their `_rowaddr` and `_rowid`."""
+        options = {"with_row_address": True, "with_row_id": self._dataset.has_stable_row_ids}
+        for batch in self._batches(fragment, list(columns), budget, **options):
+            yield self._in_own_types(batch, columns), batch.drop_columns(list(columns))
+
+    # Writing
+
+    def _append(self, schema: pa.Schema, tables: Iterator[pa.Table]) -> None:
+        fragments = self._fragments(self._dataset, schema, tables, "append")
+        self._commit(self._lance.LanceOperation.Append(fragments), {}, is_alone=False)
+
+    def _overwrite(self, schema: pa.Schema, tables: Iterator[pa.Table], *, is_alone: bool) -> None:
+        fragments = self._fragments(self._dataset, schema, tables, "overwrite")
+        self._commit(self._lance.LanceOperation.Overwrite(schema, fragments), {}, is_alone=is_alone)
+
+    def _create(
         self,
         schema: pa.Schema,
         tables: Iterator[pa.Table],
         *,
-        dropped: Sequence[Part] | None,
-        note: str | None,
         access: Access,
-    ) -> None:
-        rows, operations = batch_reader(schema, tables), self._lance.LanceOperation
-        if self._dataset is None:
-            is_on_a_disk = self.location and self.location.is_local
-            with (
-                new_folder(self.location, access)
-                if self.location and is_on_a_disk
-                else nullcontext(self.uri) as uri
-            ):
-                self._lance.write_dataset(
-                    rows,
-                    uri,
-                    max_bytes_per_file=_FRAGMENT_BYTES,
-                    storage_options=self._options,
-                    transaction_properties={NOTE: note} if note else None,
-                )
-            return
-        mode = "overwrite" if dropped is None else "append"
-        added = self._lance.fragment.write_fragments(
-            rows,
-            self._dataset,
+        metadata: CommitMetadata,
+    ) -> object:
+        assert self.location is not None
+        with new_folder(self.location, access) as folder:
+            uri = folder.path if folder.is_local else self._uri
+            fragments = self._fragments(uri, schema, tables, "create")
+            if (folder / "_versions").is_dir():
+                raise self._conflict()
+            operation = self._lance.LanceOperation.Overwrite(schema, fragments)
+            transaction = self._lance.Transaction(0, operation, transaction_properties=metadata())
+            self._lance.LanceDataset.commit(
+                uri, transaction, storage_options=self._options, max_retries=0
+            )
+        return 1
+
+    def _apply(
+        self,
+        patch: Patch,
+        files: Sequence[DataFile],
+        schema: pa.Schema,
+        access: Access,
+        metadata: dict[str, str],
+    ) -> object:
+        patcher = LancePatcher(self._dataset, patch, schema, self._addressed_rows)
+        touched = {file.handle.fragment_id for file in files if file.signature in patch.touched}
+        self._commit(patcher.operation(touched), metadata, is_alone=True)
+        return self._dataset.version + 1
+
+    def _fragments(
+        self, target: Any, schema: pa.Schema, tables: Iterator[pa.Table], mode: str
+    ) -> Any:
+        return self._lance.fragment.write_fragments(
+            batch_reader(schema, tables),
+            target,
             mode=mode,
-            max_bytes_per_file=_FRAGMENT_BYTES,
+            max_bytes_per_file=FRAGMENT_BYTES,
             storage_options=self._options,
         )
-        if dropped is None:
-            self._apply(operations.Overwrite(schema, added), note)
-        elif not note:
-            self._apply(operations.Append(added), note)
-        else:
-            # Additions alone never conflict. So each job also claims the first fragment.
-            gone = {part.handle.fragment_id for part in dropped}
-            claimed = [
-                part.handle.metadata
-                for part in self.parts()[:1]
-                if part.handle.fragment_id not in gone
-            ]
-            self._apply(operations.Update(sorted(gone), claimed, added), note)
 
-    def write_columns(
-        self,
-        schema: pa.Schema,
-        changes: Iterable[tuple[Part, Sequence[str], Iterable[pa.Table]]],
-        replaced: Collection[str],
-        noted: Callable[[list[object]], str],
-    ) -> None:
-        """Write some columns of some fragments, and leave the files of all others as they are.
+    def _commit(self, operation: Any, metadata: dict[str, str], *, is_alone: bool) -> None:
+        """Lance may still put it on top of a commit that comes after this check.
 
-        The columns that are `replaced` are new or of a new type, and every fragment must get them.
+        That is why `apply` looks at the number of the version that it made.
         """
-        lance, stored = self._lance, stored_schema(schema, self.flavour)
-        fields = self._with_fields(pa.schema(each for each in stored if each.name in replaced))
-        numbers = {each.name(): _numbers(each) for each in fields.fields()}
-        fragments = {part.handle.fragment_id: part.handle.metadata for part in self.parts()}
-        touched, modified = [], set[int]()
-        with self._blamed("written"):
-            for part, names, tables in changes:
-                written = {name: numbers[name] for name in names}
-                new = set(itertools.chain(*written.values()))
-                kept = set(itertools.chain(*numbers.values())) - new
-                fragment = fragments[part.handle.fragment_id]
-                for file in fragment.files:
-                    file.fields = [each if each in kept else _TOMBSTONE for each in file.fields]
-                fragment.files = [each for each in fragment.files if kept.intersection(each.fields)]
-                # Writing holds a fragment's object for itself, and the rows come from this one.
-                writer = self._dataset.get_fragment(part.handle.fragment_id)
-                fragment.files.append(_new_file(writer, stored, written, tables))
-                touched.append(fragment)
-                modified |= new
-            note = noted([*map(files_of, fragments.values())])
-            if replaced:
-                self._apply(lance.LanceOperation.Merge([*fragments.values()], fields), note)
-            else:
-                self._apply(
-                    lance.LanceOperation.Update(
-                        updated_fragments=touched, fields_modified=sorted(modified)
-                    ),
-                    note,
-                )
-
-    def _with_fields(self, added: pa.Schema) -> Any:
-        """Give the schema with these fields, under new numbers, in place of their namesakes."""
-        schema = self._dataset.lance_schema
-        if not len(added):
-            return schema
-        first = (added[0].metadata or {}) | {"lance:field_id": str(self._dataset.max_field_id + 1)}
-        new = type(schema).from_pyarrow(added.set(0, added[0].with_metadata(first)))
-        # Only its pickled form, which lists the fields depth first, can be edited.
-        rebuild, (metadata, *encoded) = schema.__reduce__()
-        owners = [each.name() for each in schema.fields() for _ in _numbers(each)]
-        kept = [
-            each for each, owner in zip(encoded, owners, strict=True) if owner not in added.names
-        ]
-        return rebuild(metadata, *kept, *new.__reduce__()[1][1:])
-
-    def _apply(self, operation: Any, note: str | None) -> None:
+        if is_alone and self._dataset.latest_version != self._dataset.version:
+            raise self._conflict()
         transaction = self._lance.Transaction(
-            self._dataset.version, operation, transaction_properties={NOTE: note} if note else {}
+            self._dataset.version, operation, transaction_properties=metadata
         )
-        options = {"max_retries": 0} if note else {}
+        options = {"max_retries": 0} if is_alone else {}
         self._lance.LanceDataset.commit(
             self._dataset, transaction, storage_options=self._options, **options
         )
-        if self._given is not None:
+        if not isinstance(self._given, Location):
             self._given.checkout_latest()
 
 
-def files_of(fragment: Any) -> object:
-    return [each.path for each in fragment.files], repr(fragment.overlays)
+def _as_read(field: pa.Field) -> pa.Field:
+    """Blobs are read as their bytes, and bfloat16, which Polars lacks, as float32."""
+    if getattr(field.type, "extension_name", "").startswith("lance.blob"):
+        return pa.field(field.name, pa.large_binary())
+    return field.with_type(_widened(pa.nulls(0, field.type)).type)
 
 
-def _stamp(fragment: Any) -> object:
-    deletions = fragment.deletion_file
-    return files_of(fragment), deletions and (deletions.id, deletions.num_deleted_rows)
-
-
-def _numbers(field: Any) -> list[int]:
-    return [field.id(), *itertools.chain(*map(_numbers, field.children()))]
-
-
-def _new_file(
-    fragment: Any, stored: pa.Schema, numbers: Mapping[str, list[int]], tables: Iterable[pa.Table]
-) -> Any:
-    """Lance only adds columns, so they are written under other names and then renumbered."""
-    schema = pa.schema(stored.field(name) for name in numbers)
-    aliases = pa.schema((f"{BOOKKEEPING}new_{at}", each.type) for at, each in enumerate(schema))
-    results = []
-    rows = (as_schema(each, each.schema, schema).rename_columns(aliases.names) for each in tables)
-    fed(lambda given: results.append(fragment.merge_columns(batch_reader(aliases, given))), rows)
-    ((merged, fields),) = results
-    given = itertools.chain(*(_numbers(fields.field(alias)) for alias in aliases.names))
-    renumbering = dict(zip(given, itertools.chain(*numbers.values()), strict=True))
-    file = merged.files[-1]
-    file.fields = [renumbering[each] for each in file.fields]
-    return file
+def _widened(array: pa.Array) -> pa.Array:
+    is_vector = pa.types.is_fixed_size_list(array.type)
+    if getattr(array.type.value_type if is_vector else array.type, "extension_name", "") != (
+        "lance.bfloat16"
+    ):
+        return array
+    if is_vector:
+        size = array.type.list_size
+        rows = Rows(_widened(array.flatten()), size).spread(flat.valid(array))
+        return rows.to_lists(pa.list_(pa.float32(), size))
+    halves = array.storage.view(pa.uint16())
+    values = (flat.numbers(halves).astype(np.uint32) << 16).view(np.float32)
+    return flat.from_numbers(values, flat.validity_buffer(halves))

@@ -45,10 +45,10 @@ def opened_table(given: object, what: str, *, is_target: bool = False) -> Store:
             f"{what} must be a path, a URI, a DeltaTable, a LanceDataset or an Iceberg Table, not "
             f"a {type(given).__name__}."
         )
+    if is_target:
+        table_folders.refuse_as_target(location.parent)
     if location.is_file() or (location.suffix == ".parquet" and not location.exists()):
-        if is_target:
-            table_folders.refuse_as_target(location.parent)
-        return ParquetStore(location)
+        return ParquetStore(location, is_target=is_target)
     # A killed job may have left files in an object store, which has no hidden folders to rename.
     if location.suffix in _BY_SUFFIX and not (
         location.is_local and location.exists() and location.walk()

@@ -1,212 +1,196 @@
-"""The columns by which a table knows its rows, and what a run reads back from them.
+"""The hidden columns by which a table says what made each value, and whose its columns are.
 
-They are a stored format, which `docs/formats.md` states.
+They are a stored format, which `docs/formats.md` states. They hold facts about a row alone, and
+none about the source's files, so they stay true through any rewrite or rollback of the table.
 """
 
 from __future__ import annotations
 
 import json
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
-from functools import partial
-from itertools import pairwise
-from typing import Any, cast
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from arrowshape.columns import flat
-from arrowshape.columns.digests import (
-    DIGEST_TYPE,
-    Digests,
-    digests,
-    from_column,
-    repeated_digest,
-    seed_of,
-)
+from arrowshape.columns.digests import Digests, digests, seed_of
 from arrowshape.errors import TensorError, shown
-from arrowshape.io.readers.base import Budget
-from arrowshape.io.tables.base import BOOKKEEPING, Store
-from arrowshape.io.tables.parquet import ParquetStore
-from arrowshape.jobs import receipts
+from arrowshape.io.tables.agreement import type_text
+from arrowshape.io.tables.base import BOOKKEEPING, ROW, visible
 from arrowshape.jobs.refresh.features import Feature
-from arrowshape.support import batching
+from arrowshape.jobs.refresh.job import Job
 from arrowshape.support.arrays import Array
 from arrowshape.types import metadata
 
-ROW, CHECK, SOURCE, SOURCE_ROWS = (
-    f"{BOOKKEEPING}{name}" for name in ("row", "check", "source", "source_rows")
-)
-FORMAT_VERSION = 1
+VERSION = 2
 _JOB = b"arrowshape.job"
-_QUIET = f"{BOOKKEEPING}quiet"
+_DIGEST_PREFIXES = {1: f"{BOOKKEEPING}input_", 2: f"{BOOKKEEPING}digest_"}
+
+INPUT, RECIPE, CHECKSUM = slice(0, 2), 2, 3
+"""The four words of a feature's digest column. A row that was never computed has only zeros."""
 
 
-def words(states: Digests) -> Array:
-    """Shorten digests that are only ever compared with one other."""
-    return np.ascontiguousarray(states[:, 0]).view(np.int64)
+def digest_name(feature: str, version: int = VERSION) -> str:
+    return _DIGEST_PREFIXES[version] + feature
 
 
-def job_metadata(**described: object) -> dict[bytes, str]:
-    return {_JOB: json.dumps({"version": FORMAT_VERSION, **described})}
+def digest_words(inputs: Digests, recipes: Array | np.uint64, values: pa.ChunkedArray) -> Array:
+    """The checksum covers the value and the other words, so another tool's edit shows."""
+    words = np.empty((len(inputs), 4), np.uint64)
+    words[:, INPUT], words[:, RECIPE] = inputs, recipes
+    words[:, CHECKSUM] = digests([values], inputs ^ words[:, RECIPE, None], len(inputs))[:, 0]
+    return words
 
 
-def job_of(field: pa.Field) -> dict[str, Any]:
-    job = metadata.load_object((field.metadata or {}).get(_JOB, b"{}"))
-    if job.get("version", 0) not in (0, FORMAT_VERSION):
+def carried_digests(rows: pa.Table, carried: Sequence[str]) -> Array:
+    """Give what the column `ROW` holds. It spares reading wide columns to compare them."""
+    names = sorted(carried)
+    seed = seed_of([(name, type_text(rows.field(name).type)) for name in names])
+    found = digests((rows[name] for name in names), seed, len(rows))
+    return np.ascontiguousarray(found[:, 0]).view(np.int64)
+
+
+def job_metadata(field: pa.Field) -> dict[str, Any]:
+    described = metadata.load_object((field.metadata or {}).get(_JOB, b"{}"))
+    if described.get("version", 1) not in _DIGEST_PREFIXES:
         raise TensorError("The target was written by a newer arrowshape. Upgrade this one.")
-    return job
+    return described
 
 
-def schema_for(
-    source: pa.Schema, key: Sequence[str], columns: Sequence[str], features: Sequence[Feature]
-) -> pa.Schema:
-    job = job_metadata(
-        key=list(key), columns=list(columns), features=[each.name for each in features]
-    )
-    return pa.schema([
-        *(source.field(name) for name in (*key, *columns)),
-        *(each.field for each in features),
-        *((each.digest_name, DIGEST_TYPE) for each in features),
-        pa.field(ROW, pa.int64(), metadata=job),
-        *((name, pa.int64()) for name in (CHECK, SOURCE, SOURCE_ROWS)),
-    ])  # fmt: skip
+def _field(name: str, kind: pa.DataType, **described: object) -> pa.Field:
+    return pa.field(name, kind, metadata={_JOB: json.dumps({"version": VERSION, **described})})
 
 
-def check_of(table: pa.Table) -> Array:
-    """Digest all that users see of each row, by which an edit of theirs shows."""
-    seen = (table[name] for name in sorted(table.column_names) if not name.startswith(BOOKKEEPING))
-    return words(digests(seen, seed_of("check"), len(table)))
+class StoredFeature(NamedTuple):
+    field: pa.Field
+    version: int
+    lineage: object
+    """As `Feature.lineage` was when it was written. Version 1 has none."""
+    is_in_place: bool
 
 
-def key_digests(table: pa.Table, key: Sequence[str]) -> Digests:
-    return digests((table[name] for name in key), seed_of("key"), len(table))
+class Layout:
+    """Which of a table's columns are a job's. Making one refuses a table that is another's."""
 
+    def __init__(self, job: Job, schema: pa.Schema | None, has_rows: bool) -> None:
+        self._job, self.has_rows = job, has_rows
+        self.schema = schema = schema or pa.schema([])
+        self.described = job_metadata(schema.field(ROW)) if ROW in schema.names else {}
+        self.features: dict[str, StoredFeature] = {}
+        """The job's own, also those that it is to drop."""
+        self._others: list[str] = []
+        """The columns that it leaves alone."""
+        self.carried: list[str] = []
+        stored = {
+            field.name: feature
+            for field in visible(schema)
+            if (feature := _stored_feature(schema, field))
+        }
+        if job.is_in_place:
+            self._sort_in_place(stored)
+        elif has_rows:
+            self._sort_by_key(stored)
 
-def check_is_this_jobs(target: Store, key: Sequence[str], features: Collection[str]) -> None:
-    schema = target.schema
-    job = job_of(schema.field(ROW)) if ROW in schema.names else {}
-    if job.get("key") != list(key) or not {*key, CHECK, SOURCE, SOURCE_ROWS} <= set(schema.names):
-        reason = f"its key is {shown(job['key'])}" if job.get("key") else "no refresh wrote them"
-        raise TensorError(
-            f"{target.name} holds rows and is not this job's: {reason}. Give a new target."
-        )
-    ours = {*key, *job["columns"], *features}
-    if others := [
-        name for name in schema.names if name not in ours and not name.startswith(BOOKKEEPING)
-    ]:
-        raise TensorError(
-            f"{target.name} holds the column {shown(others[0])}, which features lacks, and which "
-            "would be lost or left stale. Add it to features, drop it from the table, or give a "
-            "new target."
-        )
+    @property
+    def own_columns(self) -> list[str]:
+        """Name all that the job reads of the table."""
+        if not self.has_rows:
+            return []
+        digest_names = [digest_name(name, stored.version) for name, stored in self.features.items()]
+        row = [] if self._job.is_in_place else [ROW]
+        return [*self._job.key, *self.carried, *self.features, *digest_names, *row]
 
-
-class Held:
-    """What the target holds, in the order of its parts."""
-
-    def __init__(
-        self,
-        target: Store | None,
-        schema: pa.Schema,
-        key: Sequence[str],
-        features: Sequence[Feature],
-    ) -> None:
-        self.parts = target.droppable_parts() if target else []
-        present = target.schema if target else pa.schema([])
-        self.is_alike = all(
-            each.name in present.names
-            and each.equals(present.field(each.name), check_metadata=True)
-            for each in schema
-        )
-        self.is_alike &= all(
-            name in schema.names or name.startswith(BOOKKEEPING) for name in present.names
-        )
-        inputs = [
-            each.digest_name
-            for each in features
-            if each.digest_name in present.names and each.field in present
+    def schema_after(self, copied: pa.Schema, features: Mapping[str, Feature]) -> pa.Schema:
+        """`copied` has the key and the carried columns."""
+        job = self._job
+        values = [feature.field for feature in features.values()]
+        digest_fields = [
+            _field(
+                digest_name(name), pa.binary(32), input=feature.lineage, in_place=job.is_in_place
+            )
+            for name, feature in features.items()
         ]
-        # After anyone else's commit, each row must show that it is as it was written.
-        self._is_trusted = is_trusted = target is None or target.note() is not None
-        names = [*key, *inputs, ROW, SOURCE, SOURCE_ROWS] if is_trusted else present.names
-        found: dict[str, list[Array]] = defaultdict(list)
-        counts = np.zeros(len(self.parts), np.int64)
-        for at, part in enumerate(self.parts):
-            for table in cast(Store, target).read(part, names, Budget(batching.HEAVY_BYTES)):
-                is_sound = (
-                    np.ones(len(table), bool)
-                    if is_trusted
-                    else _integers(table[CHECK]) == check_of(table)
+        others = [self.schema.field(name) for name in self._others]
+        if not job.is_in_place:
+            row = _field(ROW, pa.int64(), key=list(job.key), columns=sorted(job.carried))
+            return pa.schema([*copied, *values, *digest_fields, row, *others])
+        wanted = {field.name: field for field in (*others, *values, *digest_fields)}
+        in_their_places = [wanted.pop(name) for name in self.schema.names if name in wanted]
+        return pa.schema([*in_their_places, *wanted.values()])
+
+    def origins(self, after: pa.Schema, renamed: Mapping[str, str]) -> dict[str, str]:
+        """Say which column's values each starts from. `renamed` maps features to stored ones."""
+        wanted = {name: name for name in after.names} | dict(renamed)
+        wanted |= {digest_name(name): digest_name(origin) for name, origin in renamed.items()}
+        if self.has_rows:  # A digest without its value, or the reverse, is worth nothing.
+            for name in self._job.definitions.keys() - renamed.keys():
+                del wanted[name], wanted[digest_name(name)]
+        return {
+            name: origin
+            for name, origin in wanted.items()
+            if origin in self.schema.names
+            and self.schema.field(origin).type == after.field(name).type
+        }
+
+    def _sort_in_place(self, stored: Mapping[str, StoredFeature]) -> None:
+        job = self._job
+        named = [name for name in (*job.definitions, *job.drop) if name in self.schema.names]
+        for name in named:
+            if name not in stored or not stored[name].is_in_place:
+                fix = (
+                    "Leave it out of drop" if name in job.drop else "Give the feature another name"
                 )
-                found["key"].append(key_digests(table, key))
-                for name in inputs:
-                    found[name].append(from_column(table[name]) * is_sound[:, None])
-                for name in (ROW, SOURCE, SOURCE_ROWS):
-                    found[name].append(_integers(table[name]) * (is_sound & self.is_alike))
-                counts[at] += len(table)
-        self.starts = flat.offsets_of(counts)
-        self.keys = np.concatenate([np.empty((0, 2), np.uint64), *found.pop("key", ())])
-        self.rows, self.sources, self._source_rows = (
-            np.concatenate([np.empty(0, np.int64), *found.pop(name, ())])
-            for name in (ROW, SOURCE, SOURCE_ROWS)
-        )
-        self._inputs = {name: np.concatenate(found.pop(name)) for name in inputs if name in found}
-
-    def lots(
-        self, target: Store, feature: Feature
-    ) -> Iterator[tuple[Digests, Callable[[], Iterable[pa.Table]]]]:
-        inputs = self._inputs.pop(feature.digest_name, None)
-        for part, (start, stop) in zip(self.parts, pairwise(self.starts), strict=True):
-            if inputs is not None:
-                yield (
-                    inputs[start:stop],
-                    partial(target.read, part, [feature.name], Budget(batching.HEAVY_BYTES)),
+                raise TensorError(
+                    f"{job.target.name} has a column {shown(name)} that no refresh wrote in "
+                    f"place. {fix}."
                 )
+        self.features = {name: stored[name] for name in sorted(named)}
+        stale_digests = {
+            digest_name(name, version)
+            for name in (*job.definitions, *job.drop)
+            for version in _DIGEST_PREFIXES
+        }
+        self._others = [name for name in self.schema.names if name not in {*named, *stale_digests}]
 
-    def whole_units(self, stamps: Array) -> Array:
-        """Give each row's unit, if the target holds all of that unit as it is now; or else -1."""
-        order = np.argsort(stamps).astype(np.int32)
-        units = order[np.searchsorted(stamps[order], self.sources).clip(max=len(stamps) - 1)]
-        units[stamps[units] != self.sources] = -1
-        counts = np.bincount(units + 1, minlength=len(stamps) + 1)[1:]
-        units[counts[units] != self._source_rows] = -1
-        del self._source_rows
-        # A row that someone copied may stand where one that they deleted was.
-        is_sound = self._is_trusted or repeated_digest(self.keys) is None
-        return np.asarray(units if is_sound else np.full_like(units, -1))
+    def _sort_by_key(self, stored: Mapping[str, StoredFeature]) -> None:
+        job, key = self._job, self.described.get("key")
+        if key != list(job.key) or not set(job.key) <= set(self.schema.names):
+            reason = f"its key is {shown(key)}" if key else "no refresh wrote them"
+            raise TensorError(
+                f"{job.target.name} holds rows and is not this job's: {reason}. Give a new target."
+            )
+        self.carried = [name for name in self.described["columns"] if name in self.schema.names]
+        ours = {*job.definitions, *job.carried, *job.drop}
+        for name in visible(self.schema).names:
+            feature = stored.get(name)
+            if feature and feature.is_in_place and name not in ours:
+                self._others += [name, digest_name(name, feature.version)]
+            elif feature and name in {*job.definitions, *job.drop} and not feature.is_in_place:
+                self.features[name] = feature
+            elif feature or name not in {*job.key, *self.carried, *job.definitions}:
+                raise TensorError(self._problem_with(name, feature))
+        self._others.sort(key=self.schema.names.index)
 
-
-def _integers(column: pa.ChunkedArray) -> Array:
-    return np.asarray(column.fill_null(0).to_numpy())
-
-
-def is_quiet(target: Store, receipt: str) -> bool:
-    """Tell whether this version of the target is known to follow this very source and job."""
-    if target.stored is None:
-        return False
-    if target.note() == receipt:
-        return True
-    with suppress(OSError):
-        if isinstance(target, ParquetStore):
-            return receipts.remembered(target.location) == _vouching(target, receipt)
-        return bool(
-            target.location and (target.location / _QUIET).read() == _vouching(target, receipt)
+    def _problem_with(self, name: str, feature: StoredFeature | None) -> str:
+        holds = f"{self._job.target.name} holds the column {shown(name)}"
+        if feature is None:
+            return (
+                f"{holds}, which no refresh wrote, and which would be null in new rows. Drop it "
+                "from the table with the store's own tools, or give a new target."
+            )
+        if feature.is_in_place:
+            return f"{holds}, a feature of a job that runs in place. Leave it to that job."
+        return (
+            f"{holds}, which features lacks, and which would be left stale. Add it to features, "
+            f"or pass drop=[{shown(name)}] to drop it from the table."
         )
-    return False
 
 
-def remember_quiet(target: Store, receipt: str) -> None:
-    """Spare the next run from reading a source that was only touched, without a commit."""
-    with suppress(OSError):
-        if isinstance(target, ParquetStore):
-            receipts.remember(target.location, _vouching(target, receipt))
-        elif target.location:
-            (target.location / _QUIET).write(_vouching(target, receipt))
-
-
-def _vouching(target: Store, receipt: str) -> bytes:
-    # Setting a file's attribute moves its time of change.
-    version = cast(Any, target.version)[:2] if isinstance(target, ParquetStore) else target.version
-    return receipts.hashed((receipt, version, target.note()))
+def _stored_feature(schema: pa.Schema, field: pa.Field) -> StoredFeature | None:
+    for version in (2, 1):
+        if (name := digest_name(field.name, version)) in schema.names:
+            described = job_metadata(schema.field(name))
+            # In version 1, only a table that was its own target had metadata here.
+            is_in_place = described.get("in_place", bool(described))
+            return StoredFeature(field, version, described.get("input"), is_in_place)
+    return None

@@ -1,29 +1,22 @@
-"""`refresh` itself: its arguments, and which kind of run they ask for."""
+"""`refresh` itself: its arguments, and the checks that need no row."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from functools import partial
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
-
-import pyarrow as pa
 
 from arrowshape.errors import TensorError, choices, shown
 from arrowshape.io.atomic import check_writable
 from arrowshape.io.tables.base import BOOKKEEPING
-from arrowshape.io.tables.lance import LanceStore
 from arrowshape.io.tables.opening import opened_table
-from arrowshape.jobs.on_ray import Actors
-from arrowshape.jobs.refresh.by_key import refresh_by_key
-from arrowshape.jobs.refresh.features import Definition, Engine, computed, definitions_in, here
-from arrowshape.jobs.refresh.in_place import refresh_in_place
+from arrowshape.jobs import removals
+from arrowshape.jobs.refresh.definitions import parse_definitions
 from arrowshape.jobs.refresh.job import Job, RefreshReport
-from arrowshape.jobs.refresh.sources import OfTable, units_of
+from arrowshape.jobs.refresh.run import run
+from arrowshape.jobs.refresh.sources import OwnTable, open_source
 from arrowshape.jobs.refresh.staging import scratch_folder
-from arrowshape.pipeline import Pipeline, steps_of, with_devices
+from arrowshape.pipeline import Pipeline
 from arrowshape.support import parsing
 
 
@@ -34,6 +27,9 @@ def refresh(
     *,
     key: str | Sequence[str] | None = None,
     columns: Sequence[str] = (),
+    drop: Sequence[str] = (),
+    missing: Literal["remove", "keep"] = "remove",
+    max_removed: float = removals.DEFAULT_SHARE,
     dry_run: bool = False,
     progress: bool = False,
     engine: Literal["local", "ray"] = "local",
@@ -53,12 +49,20 @@ def refresh(
         A table, given as for `write_table`. A Lance table may be its own target, and then gains the
         features as columns.
     features
-        For each new column, a pair: a source column, or a list of them for a model with several
-        inputs; and a pipeline.
+        For each new column, a pair of an input and a pipeline. The input names a source column or
+        an earlier feature, or is a list of those, for a model with several inputs.
     key
-        The columns that tell rows apart. For pictures it is `path`, within their folder.
+        The columns that tell rows apart. For images it is `path`, within their folder.
     columns
         Other columns to carry along.
+    drop
+        Features to remove from the target. A name that is already gone is no error.
+    missing
+        With ``"keep"``, rows that the source lacks stay, so it may hold only today's. A feature
+        whose pipeline or model has changed is then refused while such rows hold its old values.
+    max_removed
+        A run that would remove more than this share of the target's rows, and more than ten, is
+        refused. A row whose inputs come back under another key does not count.
     dry_run
         Make every check, and count, but compute and write nothing.
     progress
@@ -73,39 +77,36 @@ def refresh(
     >>> [ash.refresh(rows, folder / "t.parquet", colour, key="id").computed for _ in range(2)]
     [2, 0]
     """
-    definitions = definitions_in(features)
-    options = {
-        "dry_run": parsing.flag(dry_run, "dry_run"),
-        "progress": parsing.flag(progress, "progress"),
-    }
+    dropped = _listed(drop, "drop")
+    definitions = parse_definitions(features, may_be_empty=bool(dropped))
+    dry_run, progress = parsing.flag(dry_run, "dry_run"), parsing.flag(progress, "progress")
+    keeps_missing = parsing.one_of("remove", "keep")(missing, "missing") == "keep"
     is_on_ray = parsing.one_of("local", "ray")(engine, "engine") == "ray"
+    max_removed = removals.parse_share(max_removed)
     store = opened_table(target, "target", is_target=True)
     if store.location and store.stored is None:
-        check_writable(store.location.absolute())
-    inputs = [name for column, _ in definitions.values() for name in _listed(column, "a column")]
-    with ExitStack() as stack:
-        scratch = Path(stack.enter_context(scratch_folder(store)))
-        units = units_of(source, store, inputs, scratch)
-        keys = _listed(units.own_key or () if key is None else key, "key")
-        passengers = [name for name in _listed(columns, "columns") if name not in keys]
-        _check_names(units.schema, keys, passengers, definitions)
-        chosen: Engine = stack.enter_context(_on_ray(definitions)) if is_on_ray else here
-        job = Job(units, store, definitions, keys, passengers, chosen, scratch)
-        if (
-            isinstance(store, LanceStore)
-            and isinstance(units, OfTable)
-            and store.is_same_table(units.store)
-        ):
-            units.schema = pa.schema(
-                each
-                for each in store.schema
-                if each.name in inputs
-                or not (each.name in definitions or each.name.startswith(BOOKKEEPING))
-            )
-            refresh_in_place(job, store, **options)
-        else:
-            refresh_by_key(job, **options)
-    return job.report
+        check_writable(store.location)
+    with scratch_folder(store) as scratch:
+        rows = open_source(source, store, definitions, dropped, scratch)
+        key_names = _listed(rows.own_key or () if key is None else key, "key")
+        carried = [name for name in _listed(columns, "columns") if name not in key_names]
+        _check_source_has(rows.schema.names, key_names, carried)
+        is_in_place = isinstance(rows, OwnTable)
+        job = Job(
+            source=rows,
+            target=store,
+            definitions=definitions,
+            key=key_names,
+            carried=[] if is_in_place else carried,
+            drop=dropped,
+            keeps_missing=keeps_missing,
+            max_removed=max_removed,
+            is_in_place=is_in_place,
+            is_on_ray=is_on_ray,
+            scratch=scratch,
+        )
+        _check_target_names(job)
+        return run(job, dry_run=dry_run, progress=progress)
 
 
 def _listed(names: Any, what: str) -> list[str]:
@@ -115,39 +116,26 @@ def _listed(names: Any, what: str) -> list[str]:
     return [found] if isinstance(found, str) else list(dict.fromkeys(found))
 
 
-def _check_names(
-    source: pa.Schema, key: Sequence[str], columns: Sequence[str], features: Collection[str]
-) -> None:
+def _check_source_has(present: Sequence[str], key: Sequence[str], carried: Sequence[str]) -> None:
     if not key:
-        raise TensorError(
-            f"Pass key, the column that tells rows apart. {choices(None, source.names)}"
-        )
-    for name in (*key, *columns):
-        if name not in source.names:
-            raise TensorError(
-                f"The source has no column {shown(name)}. {choices(name, source.names)}"
-            )
-    names = Counter(name.casefold() for name in (*key, *columns, *features))
-    for name in (*key, *columns, *features):
-        if names[name.casefold()] > 1 or name.startswith(BOOKKEEPING):
+        raise TensorError(f"Pass key, the column that tells rows apart. {choices(None, present)}")
+    for name in (*key, *carried):
+        if name not in present:
+            raise TensorError(f"The source has no column {shown(name)}. {choices(name, present)}")
+
+
+def _check_target_names(job: Job) -> None:
+    names = [*job.key, *job.carried, *job.definitions]
+    spellings = Counter(name.casefold() for name in names)  # Delta and SQL ignore case.
+    for name in names:
+        if spellings[name.casefold()] > 1 or name.startswith(BOOKKEEPING):
             raise TensorError(
                 f"The target cannot have a column {shown(name)}: the name is taken. Rename one."
             )
-
-
-@contextmanager
-def _on_ray(definitions: Mapping[str, Definition]) -> Iterator[Engine]:
-    """The actors start only if there is work, and serve the whole run."""
-    devices = {
-        step["device"]
-        for _, each in definitions.values()
-        for step in steps_of(each)
-        if step.resources
-    }
-    on_gpus = bool(devices - {None, "cpu"})
-    placed = {
-        name: (column, with_devices(each, lambda device: device and device.partition(":")[0]))
-        for name, (column, each) in definitions.items()
-    }
-    with closing(Actors(partial(computed, placed), on_gpus=on_gpus)) as actors:
-        yield lambda _, pieces: actors.results(pieces)
+    for name in job.drop:
+        if name in names or name.startswith(BOOKKEEPING):
+            raise TensorError(
+                f"drop names {shown(name)}, which the target is also to hold. Leave it out of "
+                "drop, or of key, columns and features."
+            )
+    job.target.check_names(job.definitions if job.is_in_place else names)

@@ -1,258 +1,187 @@
-"""A feature: its recipe, the digests of its inputs, and its values, computed or already known."""
+"""A feature that is planned: its type, its recipe, the digests of its inputs, and its work.
+
+Two things decide a value: the digest of its input, and the recipe, which is a hash of the pipeline,
+its models and its types. A value is used again only where both are equal. A `Feature` holds its
+plan, and with that its models, from the start of a run to its end.
+"""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
-from typing import Any, TypeAlias
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from arrowshape.columns import flat
-from arrowshape.columns.digests import Digests, digests, from_column, seed_of
-from arrowshape.columns.recognize import is_tensor_extension, spec_of
+from arrowshape.columns.digests import Digests, as_column, digests, seed_of
 from arrowshape.columns.results import row_bytes_of
-from arrowshape.engine.tables import TableJob, column_at, field_at
+from arrowshape.engine.tables import TableJob, column_at, field_at, field_path
 from arrowshape.errors import RowError, TensorError, prefixed, shown
-from arrowshape.io.readers.base import Budget
-from arrowshape.io.streams import joined_tables
+from arrowshape.io.tables.agreement import type_text
 from arrowshape.io.tables.base import BOOKKEEPING
-from arrowshape.io.tables.forms import converted, own_field
-from arrowshape.jobs.refresh.staging import Known, Staged
-from arrowshape.pipeline import Pipeline, steps_of
-from arrowshape.support import batching, parsing
+from arrowshape.io.tables.forms import as_schema, own_field
+from arrowshape.jobs import receipts
+from arrowshape.jobs.refresh.definitions import Definition, readable
+from arrowshape.pipeline import steps_of
 from arrowshape.support.arrays import Array
-
-Definition: TypeAlias = tuple[str | Sequence[str], Pipeline]
-Inputs: TypeAlias = dict[str, pa.Table]
-"""For each feature, the rows to compute."""
-Computed: TypeAlias = dict[str, tuple[pa.ChunkedArray, float]]
-"""For each feature, its values, and the seconds that they took."""
-Engine: TypeAlias = Callable[
-    [Mapping[str, Definition], Iterable[tuple[Any, Inputs]]],
-    Generator[tuple[Any, Computed | RowError], None, None],
-]
 
 _RESULT = f"{BOOKKEEPING}result"
 _PIECE_SECONDS = 2
-_FIRST_PIECE = 32
+_FIRST_PIECE_ROWS = 32
+_MOST_GROWTH = 8
 
 
-def definitions_in(features: object) -> dict[str, Definition]:
-    wanted = "a pair of a source column, or a list of them, and a pipeline"
-    if not isinstance(features, Mapping) or not features:
-        raise TensorError(
-            f"features must map one or more names to {wanted}, but is {shown(features)}."
-        )
-    found: dict[str, Definition] = {}
-    for name, pair in features.items():
-        if not isinstance(pair, tuple | list) or len(pair) != 2:
-            raise TensorError(f"The feature {shown(name)} must be {wanted}, not {shown(pair)}.")
-        steps_of(pair[1]).forget()
-        found[parsing.name(name, "each feature's name")] = (
-            parsing.names(pair[0], "a feature's column"),
-            pair[1],
-        )
-    return found
+class Computed(NamedTuple):
+    values: pa.Table
+    """Its one column has the feature's name."""
+    seconds: float
 
 
-def digest_name(feature: str) -> str:
-    return f"{BOOKKEEPING}input_{feature}"
-
-
-def type_text(kind: pa.DataType) -> object:
-    """Spell a type in full, and alike for each way of storing a tensor."""
-    if is_tensor_extension(getattr(kind, "extension_name", None)):
-        return repr(spec_of(kind))
-    fields = [kind.field(at) for at in range(kind.num_fields)]
-    within = [(each.name, type_text(each.type)) for each in fields]
-    return (within, getattr(kind, "list_size", None)) if fields else str(kind)
+class Failed(NamedTuple):
+    error: TensorError
+    row: int | None
+    """One on which the pipeline fails alone, if there is one."""
 
 
 class Feature:
     def __init__(
-        self, name: str, definition: Definition, description: object, source: pa.Schema
+        self, name: str, definition: Definition, source: pa.Schema, earlier: Mapping[str, Feature]
     ) -> None:
-        column, pipeline = definition
+        self.name, self.definition = name, definition
+        steps = steps_of(definition.pipeline)
+        made = {other: feature for other, feature in earlier.items() if other not in source.names}
+        available = pa.schema([*source, *(feature.field for feature in made.values())])
         with prefixed(f"The feature {shown(name)}"):
-            job = TableJob(source, column, _RESULT, steps_of(pipeline))
-        self.name, self.digest_name, self._paths = (
-            name,
-            digest_name(name),
-            [(source[top].name, within) for top, *within in job.sources],
+            self._holds = [step["model"].hold() for step in steps if step.resources]
+            description = receipts.described(definition.pipeline, in_full=True)
+            paths = [field_path(list(available), given) for given in definition.input_names]
+            self.columns = list(dict.fromkeys(available[top].name for top, *_ in paths))
+            """The source's columns and the earlier features that it reads."""
+            self.input_schema = pa.schema(available.field(column) for column in self.columns)
+            self._job = TableJob(self.input_schema, definition.input, _RESULT, steps)
+            for hold in self._holds:  # So the description is of the models that were planned.
+                hold.check_is_current()
+        self.description, self.plan = description, self._job.plan
+        self.field: pa.Field = own_field(self._job.schema.field(_RESULT)).with_name(name)
+        self.parents = {column: made[column] for column in self.columns if column in made}
+        self.lineage = self._lineage()
+        self.ingredients = (
+            description,
+            sorted(self.plan.revisions),
+            None if isinstance(definition.input, str) else list(definition.input),
+            [type_text(field_at(self.input_schema, path).type) for path in self._job.sources],
+            type_text(self.field.type),
+            str(self.field.type),
         )
-        self.columns = list(dict.fromkeys(top for top, _ in self._paths))
-        self.field = own_field(job.schema.field(_RESULT)).with_name(name)
-        self.plan = job.plan
-        inputs = [type_text(field_at(source, path).type) for path in job.sources]
-        # Only a model with several inputs is told their names.
-        names = None if isinstance(column, str) else list(column)
-        self.seed = seed_of(
-            (
-                description,
-                sorted(job.plan.revisions),
-                names,
-                inputs,
-                type_text(self.field.type),
-                str(self.field.type),
-            )
-        )
-        self.recipe = self.seed.tobytes().hex()
+        parents = [
+            (self.parents[column].recipe, within)
+            for column, within in self._paths()
+            if column in self.parents
+        ]
+        # Nothing but `version` stands for a model in memory, and two features may share one.
+        owner = name if any(hold.is_in_memory for hold in self._holds) else None
+        self.recipe: np.uint64 = seed_of((self.ingredients, parents, owner))[0, 0]
 
-    def inputs(self, table: pa.Table) -> list[pa.ChunkedArray]:
+    def as_json(self) -> dict[str, object]:
+        return readable(self.definition, (hold.label for hold in self._holds))
+
+    @property
+    def file_digests(self) -> list[str]:
+        return [hold.file_digest for hold in self._holds]
+
+    @property
+    def usual_row_bytes(self) -> int:
+        output = self.plan.output
+        return self.plan.usual_row_bytes if output.is_variable else row_bytes_of(output)
+
+    def inputs(self, rows: pa.Table) -> list[pa.ChunkedArray]:
+        rows = rows.select(self.columns)
+        return [column_at(rows, path) for path in self._job.sources]
+
+    def input_digests(self, rows: pa.Table, earlier: Mapping[str, Digests]) -> Digests:
+        """An earlier feature counts by the digest of its own input, so it need not be computed."""
+        columns = [
+            as_column(earlier[column])
+            if column in self.parents
+            else column_at(rows.select([column]), [0, *within])
+            for column, within in self._paths()
+        ]
+        return digests(columns, seed_of("input"), len(rows))
+
+    def compute(self, rows: pa.Table) -> Computed | Failed:
+        """A failure is given back and not raised, for whoever knows the rows' keys."""
+        start = time.monotonic()
+        try:
+            result = self._job(rows).select([_RESULT]).rename_columns([self.name])
+        except RowError as error:
+            return Failed(error, error.row)
+        except TensorError as error:
+            return Failed(error, self._row_that_fails_alone(rows))
+        with prefixed(f"The feature {shown(self.name)}"):
+            for hold in self._holds:
+                hold.check_is_intact()
+        values = as_schema(result, result.schema, pa.schema([self.field]))
+        return Computed(values, time.monotonic() - start)
+
+    def _row_that_fails_alone(self, rows: pa.Table) -> int | None:
+        start, stop = 0, len(rows)
+        while stop - start > 1:
+            middle = (start + stop) // 2
+            if self._fails_on(rows[start:middle]):
+                stop = middle
+            elif self._fails_on(rows[middle:stop]):
+                start = middle
+            else:
+                return None
+        return start
+
+    def _fails_on(self, rows: pa.Table) -> bool:
+        try:
+            self._job(rows)
+        except TensorError:
+            return True
+        return False
+
+    def _paths(self) -> list[tuple[str, list[int]]]:
+        return [(self.columns[top], within) for top, *within in self._job.sources]
+
+    def _lineage(self) -> list[object]:
+        """Say, in JSON values, which of the source's columns it comes from in the end."""
         return [
-            column_at(table, [table.schema.get_field_index(top), *within])
-            for top, within in self._paths
+            [self.parents[column].lineage, within] if column in self.parents else input_name
+            for input_name, (column, within) in zip(
+                self.definition.input_names, self._paths(), strict=True
+            )
         ]
 
-    def digests(self, table: pa.Table) -> Digests:
-        return digests(self.inputs(table), self.seed, len(table))
+
+def planned(definitions: Mapping[str, Definition], source: pa.Schema) -> dict[str, Feature]:
+    features: dict[str, Feature] = {}
+    for name, definition in definitions.items():
+        features[name] = Feature(name, definition, source, features)
+    return features
 
 
-def computed(definitions: Mapping[str, Definition], inputs: Inputs) -> Computed | RowError:
-    """A bad row is given back, with its feature as its `scope`, for its key to be looked up."""
-    results = {}
-    for name, table in inputs.items():
-        (column, pipeline), start = definitions[name], time.monotonic()
-        try:
-            result = TableJob(table.schema, column, _RESULT, steps_of(pipeline))(table)
-        except RowError as error:
-            error.scope = name
-            return error
-        results[name] = result[_RESULT], time.monotonic() - start
-    return results
+class Pace:
+    """Cuts a feature's work into pieces of a few seconds, so that a kill loses little."""
 
+    def __init__(self, feature: Feature) -> None:
+        set_rows = (model.rows for model in feature.plan.models if model.has_set_rows)
+        self._multiple = max(set_rows, default=1)
+        self._piece_weight: float | None = None
 
-def here(
-    definitions: Mapping[str, Definition], pieces: Iterable[tuple[Any, Inputs]]
-) -> Generator[tuple[Any, Computed | RowError], None, None]:
-    for piece, inputs in pieces:
-        yield piece, computed(definitions, inputs)
+    def rows_in_piece(self, total_weights: Array, start: int) -> int:
+        """`total_weights` is a running total, from 0, of how much work each row is."""
+        count = _FIRST_PIECE_ROWS
+        if self._piece_weight is not None:
+            most = total_weights[start] + int(self._piece_weight)
+            count = int(np.searchsorted(total_weights, most, "right")) - 1 - start
+        rows_left = len(total_weights) - 1 - start
+        if count >= rows_left:
+            return rows_left
+        return min(max(1, count // self._multiple) * self._multiple, rows_left)
 
-
-class Filling:
-    """Gives rows their features, in pieces of a few seconds, so that a kill loses little."""
-
-    def __init__(
-        self,
-        definitions: Mapping[str, Definition],
-        known: Mapping[str, Known],
-        staged: Staged,
-        engine: Engine,
-        key: Sequence[str],
-    ) -> None:
-        self._definitions, self._known, self._staged = definitions, known, staged
-        self._engine, self._key = engine, key
-        self.computed = 0
-        self.nulled: list[Any] = []
-
-    def count(self, table: pa.Table, features: Sequence[Feature]) -> None:
-        self._missing(self._places(table, features))
-
-    def filled(
-        self, tables: Iterable[pa.Table], features: Sequence[Feature]
-    ) -> Generator[tuple[pa.Table, dict[str, pa.ChunkedArray]], None, None]:
-        """The tables hold the key, the inputs and their digests."""
-        models = [model for each in features for model in each.plan.models]
-        unit = max((each.rows for each in models if each.has_set_rows), default=1)
-        self._rows = max(1, _FIRST_PIECE // unit) * unit
-        row_bytes = sum(
-            each.plan.usual_row_bytes
-            if each.plan.output.is_variable
-            else row_bytes_of(each.plan.output)
-            for each in features
-        )
-        budget = Budget(
-            4 * batching.HEAVY_BYTES, row_bytes, max(each.plan.batch_rows for each in features)
-        )
-        most = max(budget.rows(0, 1), budget.least_rows, unit)
-
-        def pieces() -> Iterator[tuple[Any, Inputs]]:
-            for rest in joined_tables(tables, budget):
-                while len(rest):
-                    count = min(self._rows, most) // unit * unit
-                    table, rest = rest.slice(0, count), rest.slice(count)
-                    self._missing(places := self._places(table, features))
-                    inputs = {
-                        each.name: kept_rows(table.select(each.columns), missing)
-                        for each in features
-                        if (missing := places[each.name] < 0).any()
-                    }
-                    yield (table, places), inputs
-
-        with closing(self._engine(self._definitions, pieces())) as results:
-            for (table, places), made in results:
-                if isinstance(made, RowError):
-                    raise self._with_key(made, kept_rows(table, places[made.scope] < 0))
-                self._pace(made, unit)
-                columns = {
-                    each.name: self._values(each, table, places[each.name], made)
-                    for each in features
-                }
-                self._note_nulled(table, features, columns)
-                yield table, columns
-
-    def _places(self, table: pa.Table, features: Sequence[Feature]) -> dict[str, Array]:
-        return {
-            each.name: self._known[each.name].find(from_column(table[each.digest_name]))
-            for each in features
-        }
-
-    def _missing(self, places: Mapping[str, Array]) -> None:
-        self.computed += int(np.logical_or.reduce([each < 0 for each in places.values()]).sum())
-
-    def _pace(self, made: Computed, unit: int) -> None:
-        if made:
-            seconds = sum(each / len(values) for values, each in made.values())
-            self._rows = max(
-                unit, min(8 * self._rows, 1 << 20, int(_PIECE_SECONDS / max(seconds, 1e-9)))
-            )
-
-    def _values(
-        self, feature: Feature, table: pa.Table, places: Array, made: Computed
-    ) -> pa.ChunkedArray:
-        is_new, kind, chunks = places < 0, feature.field.type, []
-        if feature.name in made:
-            values, seconds = made[feature.name]
-            chunks = [converted(each, pa.field("", each.type), kind) for each in values.chunks]
-            new = pa.chunked_array(chunks, kind)
-            self._staged.add(
-                feature.recipe, from_column(table[feature.digest_name])[is_new], new, seconds
-            )
-            if is_new.all():
-                return new
-        chunks.append(self._known[feature.name].take(places[~is_new]))
-        order = np.argsort(np.argsort(~is_new, kind="stable"))
-        return pa.chunked_array([pa.concat_arrays(chunks).take(order)])
-
-    def _note_nulled(
-        self, table: pa.Table, features: Sequence[Feature], columns: Mapping[str, pa.ChunkedArray]
-    ) -> None:
-        nulled = np.zeros(len(table), bool)
-        for each in (each for each in features if columns[each.name].null_count):
-            given = np.logical_and.reduce(
-                [column.is_valid().to_numpy() for column in each.inputs(table)]
-            )
-            nulled |= given & columns[each.name].is_null().to_numpy()
-        self.nulled += keys_of(kept_rows(table.select(self._key), nulled))
-
-    def _with_key(self, error: RowError, rows: pa.Table) -> TensorError:
-        (key,) = keys_of(rows.select(self._key).slice(error.row, 1))
-        problem = (
-            f"The feature {shown(error.scope)}: {error.context}The row whose key is {key!r} "
-            f"{error.problem}"
-        )
-        named = TensorError(problem)
-        named.__cause__ = error.__cause__
-        return named
-
-
-def kept_rows(table: pa.Table, marks: Array) -> pa.Table:
-    return table if marks.all() else table.filter(flat.from_numbers(marks))
-
-
-def keys_of(keys: pa.Table) -> list[Any]:
-    values = [each.to_pylist() for each in keys.columns]
-    return values[0] if len(values) == 1 else list(zip(*values, strict=True))
+    def note(self, weight: int, seconds: float) -> None:
+        fitting = weight * _PIECE_SECONDS / max(seconds, 1e-6)
+        self._piece_weight = min(fitting, _MOST_GROWTH * max(weight, self._piece_weight or 0))

@@ -1,10 +1,10 @@
-"""What a refresh reads, as units that each have a stamp: files, fragments, or a whole frame."""
+"""What a refresh reads, as files that each have a signature. A frame is one such file."""
 
 from __future__ import annotations
 
 import os
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
@@ -16,92 +16,286 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arrowshape.errors import TensorError, shown
+from arrowshape.io import readers
 from arrowshape.io.archives import is_archive
-from arrowshape.io.file_rows import FileRows, is_pattern, is_picture_source, pictures_at
+from arrowshape.io.file_rows import is_pattern
 from arrowshape.io.file_systems import WILDCARD
 from arrowshape.io.locations import Location, all_located
-from arrowshape.io.readers import folder_contents, open_source
+from arrowshape.io.partitions import partition_columns
 from arrowshape.io.readers.base import Budget, reading
 from arrowshape.io.readers.numpy import ArrayFiles
 from arrowshape.io.readers.pictures import Pictures, path_text
-from arrowshape.io.tables.base import Store
-from arrowshape.io.tables.forms import as_schema, check_specs, own_field, own_schema
+from arrowshape.io.sources import Resolved, resolve
+from arrowshape.io.spool import Spool
+from arrowshape.io.tables.agreement import conformed
+from arrowshape.io.tables.base import DataFile, Store, signature_of, visible
+from arrowshape.io.tables.forms import as_schema, own_field
 from arrowshape.io.tables.frames import Frame
+from arrowshape.io.tables.lance import LanceStore
 from arrowshape.io.tables.opening import table_in
 from arrowshape.jobs import overlap
 from arrowshape.jobs.null_columns import is_untyped
-from arrowshape.jobs.refresh.staging import spool, unspooled
+from arrowshape.jobs.refresh.definitions import Definition, named_feature
 from arrowshape.support import threads
 from arrowshape.support.arrays import Array
 from arrowshape.support.change_time import wait_past
 
 _REQUESTS_AT_ONCE = 16
 
+NumberedFiles = Sequence[tuple[int, DataFile]]
 
-class Units:
+
+class Source:
     schema: pa.Schema
-    stamps: Sequence[object]
-    """While a unit's stamp stays the same, so do its rows."""
-    files: Sequence[Location] = ()
+    locations: Sequence[Location] = ()
     """What the target must be no more open than."""
+    emptied: Sequence[Location] = ()
     own_key: str | None = None
+    has_signatures = True
+    """Whether a later run could know any of its files again."""
+
+    def files(self, columns: Sequence[str]) -> list[DataFile]:
+        raise NotImplementedError
 
     def read(
-        self, units: Sequence[int], columns: Sequence[str], budget: Budget
+        self, files: NumberedFiles, columns: Sequence[str], budget: Budget
     ) -> Iterator[tuple[pa.Table, Array]]:
-        """Also give each row's unit."""
-        for unit in units:
-            for table in self._tables(unit, columns, budget):
-                yield table, np.full(len(table), unit, np.int32)
+        """Give the rows of each file in turn, and the number of each row's file."""
+        for number, file in files:
+            for rows in self._tables(file, columns, budget):
+                yield rows, np.full(len(rows), number)
 
-    def _tables(self, unit: int, columns: Sequence[str], budget: Budget) -> Iterable[pa.Table]:
+    def _tables(self, file: DataFile, columns: Sequence[str], budget: Budget) -> Iterable[pa.Table]:
         raise NotImplementedError
 
 
-def units_of(source: Any, target: Store, inputs: Sequence[str], scratch: Path) -> Units:
-    is_paths = isinstance(source, str | os.PathLike | list | tuple)
-    locations = [each.absolute() for each in all_located(source, "source")] if is_paths else []
-    if store := table_in(locations[0] if len(locations) == 1 else source):
-        return OfTable(store)
+def open_source(
+    given: Any,
+    target: Store,
+    definitions: Mapping[str, Definition],
+    dropped: Collection[str],
+    scratch: Path,
+) -> Source:
+    is_paths = isinstance(given, str | os.PathLike | list | tuple)
+    locations = [place.absolute() for place in all_located(given, "source")] if is_paths else []
+    if table := table_in(locations[0] if len(locations) == 1 else given):
+        return _table_source(table, target, {*definitions, *dropped})
     if not is_paths:
-        return _OfFrame(Frame(source, "source"), scratch)
-    data: list[Location] = []
-    has_pictures = False
-    for each in locations:
-        if each.is_dir():
-            names, others = folder_contents(each)
-            data += [each / name for name in names]
-            has_pictures |= any(map(is_picture_source, others))
-        elif is_pattern(each) or is_picture_source(each.path):
-            has_pictures = True
-        else:
-            data.append(each)
-    if not data or (has_pictures and not _holds(data[0], inputs, target)):
-        return _OfPictures(pictures_at(locations), _common_folder(locations))
-    for each in locations if target.location else ():
-        overlap.check_folders(each, cast(Location, target.location))
-    if all(each.suffix == ".npy" for each in data):
-        rows = FileRows(locations[0].path, files=data, are_arrays=True)
-        return _OfArrays(rows, _common_folder(locations), inputs[0])
-    return _OfFiles(data, _common_folder(locations))
+        return _FrameSource(Frame(given, "source"), scratch)
+    names = list(definitions)
+    inputs = [
+        input_name
+        for position, definition in enumerate(definitions.values())
+        for input_name in definition.input_names
+        if not named_feature(input_name, names[:position])
+    ]
+    # Rows along an array's first axis would have no key, so each .npy file is one row.
+    resolved = resolve(locations, inputs, target=target.location, rows="files if any")
+    if target.location:
+        overlap.check_sources(
+            locations, resolved, target.location, is_one_file=target.flavour == "parquet"
+        )
+    kind = {"data": _DataFiles, "images": _Images, "arrays": _Arrays}[resolved.kind]
+    earlier = pa.schema([]) if target.stored is None else target.schema
+    return kind(resolved, _common_folder(locations), inputs, earlier)
 
 
-def _holds(file: Location, inputs: Sequence[str], target: Store) -> bool:
-    """Tell whether a folder of both data and pictures is meant for its data."""
-    if target.location and file.path.startswith(target.location.absolute().path):
-        return False
-    with open_source(file, inputs) as source:
-        return not set(inputs) <= {"image", "path"} or "image" in source.schema.names
+def _table_source(table: Store, target: Store, features: Collection[str]) -> Source:
+    if target.is_same_table(table):
+        if isinstance(target, LanceStore):
+            return OwnTable(target, features)
+        raise TensorError(
+            f"{target.name} is both the source and the target, which only a Lance table can be. "
+            "Give another target."
+        )
+    if table.location and target.location and not _are_branches(table, target):
+        overlap.check_folders(table.location, target.location)
+    return _Table(table)
+
+
+def _are_branches(first: Store, second: Store) -> bool:
+    return isinstance(first, LanceStore) and first.shares_its_folder_with(second)
+
+
+class _Table(Source):
+    def __init__(self, store: Store) -> None:
+        self._store, self.schema = store, visible(store.schema)
+        self.locations = [store.location] if store.location else []
+
+    def files(self, columns: Sequence[str]) -> list[DataFile]:
+        return self._store.files(columns)
+
+    def _tables(self, file: DataFile, columns: Sequence[str], budget: Budget) -> Iterable[pa.Table]:
+        return self._store.read(file, columns, budget)
+
+
+class OwnTable(_Table):
+    """A Lance table that is its own target. The job's features are no columns of the source."""
+
+    def __init__(self, store: Store, features: Collection[str]) -> None:
+        super().__init__(store)
+        self.schema = pa.schema(field for field in self.schema if field.name not in features)
+
+
+class _FrameSource(Source):
+    has_signatures = False
+
+    def __init__(self, frame: Frame, scratch: Path) -> None:
+        self._frame, self._scratch, self.schema = frame, scratch, frame.schema
+        self._copy: Spool | None = None
+
+    def files(self, columns: Sequence[str]) -> list[DataFile]:
+        if not self._frame.can_repeat and self._copy is None:  # It is read more than once.
+            self._copy = Spool(self._scratch, self._frame.tables(columns, Budget()))
+        return [DataFile(None, *[uuid.uuid4().bytes] * 2)]
+
+    def _tables(self, file: DataFile, columns: Sequence[str], budget: Budget) -> Iterable[pa.Table]:
+        if self._copy is None:
+            return self._frame.tables(columns, budget)
+        return (rows.select(columns) for rows in self._copy)
+
+
+class _Files(Source):
+    """Files of any kind. The names of their folders, such as `day=1`, are columns too."""
+
+    def __init__(
+        self, resolved: Resolved, folder: str, inputs: Sequence[str], target: pa.Schema
+    ) -> None:
+        self._resolved, self._folder = resolved, folder
+        self.locations, self.emptied = resolved.files, resolved.emptied
+        self._signatures = _signatures(resolved.files, folder)
+        own = self._own_schema(inputs)
+        partitions = partition_columns(resolved.files, target)
+        self._partitions = {
+            name: values for name, values in partitions.items() if name not in own.names
+        }
+        self.schema = pa.schema(
+            [*own, *((name, values.type) for name, values in self._partitions.items())]
+        )
+
+    def files(self, columns: Sequence[str]) -> list[DataFile]:
+        signatures = self._signatures
+        if used := [
+            values.to_pylist() for name, values in self._partitions.items() if name in columns
+        ]:
+            signatures = [*map(signature_of, signatures, *used)]
+        return [DataFile(None, signature, signature) for signature in signatures]
+
+    def read(
+        self, files: NumberedFiles, columns: Sequence[str], budget: Budget
+    ) -> Iterator[tuple[pa.Table, Array]]:
+        own = [name for name in columns if name not in self._partitions]
+        # Some column must be read, to count the rows.
+        batches = self._own_rows(
+            [number for number, _ in files], own or self.schema.names[:1], budget
+        )
+        for rows, numbers in batches:
+            for name in set(columns) - set(own):
+                rows = rows.append_column(name, self._partitions[name].take(numbers))
+            yield rows.select(columns), numbers
+
+    def _own_schema(self, inputs: Sequence[str]) -> pa.Schema:
+        raise NotImplementedError
+
+    def _own_rows(
+        self, numbers: Sequence[int], columns: Sequence[str], budget: Budget
+    ) -> Iterator[tuple[pa.Table, Array]]:
+        raise NotImplementedError
+
+    def _with_relative_paths(self, batch: pa.RecordBatch) -> pa.Table:
+        relative = pc.utf8_slice_codeunits(batch["path"], len(self._folder))
+        paths = pc.replace_substring(relative, os.sep, "/")
+        return pa.table(batch).set_column(0, self.schema[0], paths)
+
+
+class _DataFiles(_Files):
+    def _own_schema(self, inputs: Sequence[str]) -> pa.Schema:
+        fields: dict[str, pa.Field] = {}
+        for file in self.locations:  # A column of only nulls takes its type from another file.
+            with readers.open_source(file) as source, reading():
+                source.prepare(None, prefers_microseconds=True)
+                typed = {
+                    name: field for name, field in fields.items() if not is_untyped(field.type)
+                }
+                fields = fields | {field.name: own_field(field) for field in source.schema} | typed
+            if not any(is_untyped(field.type) for field in fields.values()):
+                break
+        return pa.schema(fields.values())
+
+    def _own_rows(
+        self, numbers: Sequence[int], columns: Sequence[str], budget: Budget
+    ) -> Iterator[tuple[pa.Table, Array]]:
+        wanted = pa.schema(self.schema.field(name) for name in columns)
+        for number in numbers:
+            with readers.open_source(self.locations[number]) as source, reading():
+                if absent := set(columns) - set(source.schema.names):
+                    raise TensorError(
+                        f"It has no column {shown(min(absent))}. Give files that agree."
+                    )
+                source.prepare(columns, prefers_microseconds=True)
+                own = pa.schema(own_field(source.schema.field(name)) for name in columns)
+                for batch in source.batches(budget, list(columns)):
+                    rows = conformed(as_schema(batch, source.schema, own), wanted)
+                    yield rows, np.full(len(rows), number)
+
+
+class _Images(_Files):
+    own_key = "path"
+
+    def _own_schema(self, inputs: Sequence[str]) -> pa.Schema:
+        return Pictures(self._resolved.as_rows()).schema
+
+    def _own_rows(
+        self, numbers: Sequence[int], columns: Sequence[str], budget: Budget
+    ) -> Iterator[tuple[pa.Table, Array]]:
+        chosen = [self.locations[number] for number in numbers]
+        source, done = Pictures(replace(self._resolved.as_rows(), files=chosen)), 0
+        for listing in source.listings():
+            file_count = 1 if is_archive(chosen[done].path) else len(listing.paths)
+            owners = np.broadcast_to(
+                np.array(numbers[done : done + file_count]), len(listing.paths)
+            )
+            done += file_count
+            batches: Iterable[pa.RecordBatch] = (
+                source.batches_of(listing, range(len(owners)), budget)
+                if "image" in columns
+                else [pa.record_batch([listing.paths], pa.schema([self.schema[0]]))]
+            )
+            for batch in batches:
+                yield self._with_relative_paths(batch).select(columns), owners[: len(batch)].copy()
+                owners = owners[len(batch) :]
+
+
+class _Arrays(_Files):
+    own_key = "path"
+
+    def _own_schema(self, inputs: Sequence[str]) -> pa.Schema:
+        self._arrays = ArrayFiles(self._resolved.as_rows(), next(iter(inputs), "tensor"))
+        return self._arrays.schema
+
+    def _own_rows(
+        self, numbers: Sequence[int], columns: Sequence[str], budget: Budget
+    ) -> Iterator[tuple[pa.Table, Array]]:
+        owners = np.array(numbers, np.int64)
+        paths = [path_text(self.locations[number]) for number in numbers]
+        batches: Iterable[pa.RecordBatch] = (
+            [pa.record_batch([paths], pa.schema([self.schema[0]]))]
+            if list(columns) == ["path"]
+            else self._arrays.batches_of(owners, budget)
+        )
+        for batch in batches:
+            yield self._with_relative_paths(batch).select(columns), owners[: len(batch)]
+            owners = owners[len(batch) :]
 
 
 def _common_folder(locations: Sequence[Location]) -> str:
     """Give the deepest folder that holds every path, with its last slash."""
 
-    def folders(each: Location) -> list[str]:
-        text = path_text(each).replace(os.sep, "/")
-        if each.is_dir():
+    def folders(location: Location) -> list[str]:
+        text = path_text(location).replace(os.sep, "/")
+        if location.is_dir():
             return text.split("/")
-        if is_pattern(each):
+        if is_pattern(location):
             text = WILDCARD.split(text)[0]
         return text.split("/")[:-1]
 
@@ -110,119 +304,19 @@ def _common_folder(locations: Sequence[Location]) -> str:
     return "/".join(names[0] for names in shared) + "/"
 
 
-def _stamps(files: Sequence[Location], folder: str) -> list[object]:
-    def stamp(file: Location) -> object:
+def _signatures(files: Sequence[Location], folder: str) -> list[bytes]:
+    def signature(file: Location) -> bytes:
         try:
             found = file.stamp()
         except OSError as error:
             raise TensorError(f"{file} cannot be read ({error}). Check the path.") from error
         if file.is_local:
             wait_past(cast(int, found[2]))
-        # Without more than a size and a time, only reading it can tell.
-        return path_text(file)[len(folder) :], found if len(found) > 2 else uuid.uuid4().hex
-
-    if all(each.is_local for each in files):
-        return [*map(stamp, files)]
-    return [*threads.read_ahead((partial(stamp, each) for each in files), _REQUESTS_AT_ONCE)]
-
-
-class OfTable(Units):
-    def __init__(self, store: Store) -> None:
-        self.store, self.schema, self._parts = store, store.schema, store.parts()
-        self.stamps = [each.stamp for each in self._parts]
-        self.files = [store.location] if store.location else []
-
-    def _tables(self, unit: int, columns: Sequence[str], budget: Budget) -> Iterable[pa.Table]:
-        return self.store.read(self._parts[unit], columns, budget)
-
-
-class _OfFrame(Units):
-    def __init__(self, frame: Frame, scratch: Path) -> None:
-        self._frame, self._copy = frame, scratch / "source.arrow"
-        self.schema, self.stamps = frame.schema, [uuid.uuid4().hex]
-
-    def _tables(self, unit: int, columns: Sequence[str], budget: Budget) -> Iterable[pa.Table]:
-        if self._frame.can_repeat:
-            return self._frame.tables(columns, budget)
-        if not self._copy.exists():  # Its keys are checked first, so it is read twice.
-            spool(self._copy, self.schema, self._frame.tables(self.schema.names, budget))
-        return (each.select(columns) for each in unspooled(self._copy))
-
-
-class _OfFiles(Units):
-    def __init__(self, files: Sequence[Location], folder: str) -> None:
-        self.files, self.stamps = files, _stamps(files, folder)
-        fields: dict[str, pa.Field] = {}
-        for file in files:  # A column of nothing but nulls takes its type from another file.
-            with open_source(file) as source:
-                typed = {name: each for name, each in fields.items() if not is_untyped(each.type)}
-                fields = fields | {each.name: own_field(each) for each in source.schema} | typed
-            if not any(is_untyped(each.type) for each in fields.values()):
-                break
-        self.schema = pa.schema(fields.values())
-
-    def _tables(self, unit: int, columns: Sequence[str], budget: Budget) -> Iterable[pa.Table]:
-        wanted = pa.schema(self.schema.field(name) for name in columns)
-        with open_source(self.files[unit], columns) as source, reading():
-            source.prepare(columns)
-            typed = [
-                each for each in source.schema if each.name in columns and not is_untyped(each.type)
-            ]
-            if missing := set(columns) - set(source.schema.names):
-                raise TensorError(f"It has no column {shown(min(missing))}. Give files that agree.")
-            check_specs(own_schema(pa.schema(typed)), wanted)
-            for batch in source.batches(budget, list(columns)):
-                yield as_schema(batch, source.schema, wanted)
-
-
-class _OfPictures(Units):
-    own_key = "path"
-
-    def __init__(self, rows: FileRows, folder: str) -> None:
-        self._rows, self._folder = rows, folder
-        self.files, self.stamps = rows.files, _stamps(rows.files, folder)
-        self.schema = Pictures(rows).schema
-
-    def read(
-        self, units: Sequence[int], columns: Sequence[str], budget: Budget
-    ) -> Iterator[tuple[pa.Table, Array]]:
-        source, done = Pictures(replace(self._rows, files=[self.files[at] for at in units])), 0
-        for listing in source.listings():
-            count = 1 if is_archive(self.files[units[done]].path) else len(listing.paths)
-            owners = np.broadcast_to(
-                np.array(units[done : (done := done + count)], np.int32), len(listing.paths)
-            )
-            batches: Iterable[pa.RecordBatch] = [
-                pa.record_batch([listing.paths], pa.schema([self.schema[0]]))
-            ]
-            if "image" in columns:
-                batches = source.batches_of(listing, range(len(owners)), budget)
-            for batch in batches:
-                yield self._relative(batch).select(columns), owners[: len(batch)]
-                owners = owners[len(batch) :]
-
-    def _relative(self, batch: pa.RecordBatch) -> pa.Table:
-        paths = pc.replace_substring(
-            pc.utf8_slice_codeunits(batch["path"], len(self._folder)), os.sep, "/"
+        # With no more than a size and a time, only reading it can tell.
+        return signature_of(
+            path_text(file)[len(folder) :], found if len(found) > 2 else uuid.uuid4()
         )
-        return pa.table(batch).set_column(0, self.schema[0], paths)
 
-
-class _OfArrays(_OfPictures):
-    def __init__(self, rows: FileRows, folder: str, column: str) -> None:
-        super().__init__(rows, folder)
-        self._source = ArrayFiles(rows, column)
-        self.schema = self._source.schema
-
-    def read(
-        self, units: Sequence[int], columns: Sequence[str], budget: Budget
-    ) -> Iterator[tuple[pa.Table, Array]]:
-        owners = np.array(units, np.int32)
-        paths = pa.record_batch(
-            [[path_text(self.files[at]) for at in units]], pa.schema([self.schema[0]])
-        )
-        for batch in (
-            [paths] if list(columns) == ["path"] else self._source.batches_of(owners, budget)
-        ):
-            yield self._relative(batch).select(columns), owners[: len(batch)]
-            owners = owners[len(batch) :]
+    if all(file.is_local for file in files):
+        return [*map(signature, files)]
+    return [*threads.read_ahead((partial(signature, file) for file in files), _REQUESTS_AT_ONCE)]

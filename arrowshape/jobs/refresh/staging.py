@@ -1,8 +1,11 @@
-"""Values that need no computing: the target's own, and those of a run that was killed."""
+"""Computed values that wait beside the target, so that a run that is killed can go on.
+
+They are found by their recipe and the digest of their input, as the target's own values are, so
+they are right whatever has changed since. A run that succeeds removes them.
+"""
 
 from __future__ import annotations
 
-import itertools
 import os
 import re
 import shutil
@@ -10,178 +13,146 @@ import tempfile
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cached_property
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 
-from arrowshape.columns import flat
-from arrowshape.columns.digests import DigestIndex, Digests, as_column, from_column, seed_of
+from arrowshape.columns.digests import Digests, as_column, from_column
 from arrowshape.errors import TensorError
-from arrowshape.io.access import Access
+from arrowshape.io import user_cache
+from arrowshape.io.access import Access, access_for
 from arrowshape.io.locations import Location
-from arrowshape.io.tables.base import Store
-from arrowshape.support.arrays import Array
+from arrowshape.io.tables.base import Store, signature_of
+from arrowshape.jobs.refresh.features import Computed, Feature
+from arrowshape.jobs.refresh.job import Job
 from arrowshape.support.checksums import crc32
 
 _FLUSH_SECONDS = 4
 _FLUSH_BYTES = 1 << 25
 _DISK_BYTES_A_SECOND = 1 << 28
 """What is computed faster than this is not worth keeping."""
-_NAME = re.compile(r"([0-9a-f]{32})-[0-9a-f]{32}-([0-9a-f]{8})\.arrow")
+_IN_PLACE = "in-place-"
+_NAME = re.compile(r".*[0-9a-f]{16}-[0-9a-f]{32}-(?P<checksum>[0-9a-f]{8})\.arrow")
 
 
-def spool(path: Path, schema: pa.Schema, tables: Iterable[pa.Table]) -> list[int]:
-    """Write tables to a file of this machine's, and give the rows in each batch."""
-    counts = []
-    with pa.OSFile(str(path), "wb") as file, pa.ipc.new_stream(file, schema) as writer:
-        for batch in (batch for table in tables for batch in table.to_batches()):
-            writer.write_batch(batch)
-            counts.append(len(batch))
-    return counts
-
-
-def unspooled(path: Path) -> Iterator[pa.Table]:
-    with pa.OSFile(str(path)) as file:
-        yield from map(pa.table, pa.ipc.open_stream(file))
-
-
-class Known:
-    """One feature's values, by their digests. A lot is copied to a disk when first needed."""
-
-    def __init__(
-        self,
-        name: str,
-        lots: Sequence[tuple[Digests, Callable[[], Iterable[pa.Table]]]],
-        scratch: Path,
-    ) -> None:
-        self._name, self._scratch, self._loaders = name, scratch, [load for _, load in lots]
-        self._starts = flat.offsets_of(np.array([len(each) for each, _ in lots], np.int64))
-        self._index = DigestIndex(
-            np.concatenate([np.empty((0, 2), np.uint64), *(each for each, _ in lots)])
-        )
-        self._copies: dict[int, Path] = {}
-
-    def find(self, wanted: Digests) -> Array:
-        return self._index.find(wanted)
-
-    def take(self, places: Array) -> pa.Array:
-        order = np.argsort(places)
-        ordered, found = places[order], []
-        for lot in np.unique(np.searchsorted(self._starts, ordered, "right") - 1).tolist():
-            # It is mapped only for a moment, so that the pages that are touched do not add up.
-            with pa.memory_map(str(self._copy(lot))) as file:
-                start = self._starts[lot]
-                for batch in pa.ipc.open_stream(file):
-                    first, last = np.searchsorted(ordered, [start, start + len(batch)])
-                    found += (
-                        [batch[self._name].take(ordered[first:last] - start)]
-                        if first < last
-                        else []
-                    )
-                    start += len(batch)
-        return pa.concat_arrays(found).take(np.argsort(order))
-
-    def _copy(self, lot: int) -> Path:
-        if lot not in self._copies:
-            tables, path = iter(self._loaders[lot]()), self._scratch / uuid.uuid4().hex
-            first = next(tables)
-            spool(path, first.schema, itertools.chain([first], tables))
-            self._copies[lot] = path
-        return self._copies[lot]
-
-
-class Staged:
-    """Computed values, in a hidden folder beside the target until they are committed."""
-
-    def __init__(self, target: Store, access: Access) -> None:
-        self.folder, self._access = _folder_for(target), access
+class Staging:
+    def __init__(self, job: Job) -> None:
+        self._job, self._folder = job, _folder_for(job.target)
         self._waiting: dict[str, list[pa.Table]] = defaultdict(list)
-        self._since, self._seconds = time.monotonic(), 0.0
-        self._names = (
-            [each for each in self.folder.walk() if _NAME.fullmatch(each)]
-            if self.folder.is_dir()
-            else []
-        )
+        self._waiting_bytes, self._waiting_seconds = 0, 0.0
+        self._flushed_at = time.monotonic()
 
-    def lots(
-        self, recipe: str, name: str
-    ) -> Iterator[tuple[Digests, Callable[[], Iterable[pa.Table]]]]:
-        """A file that was cut short fails the checksum in its name, and is passed over."""
-        for each in self._names:
-            if each.startswith(recipe) and (table := self._read(each)):
-                yield from_column(table["digest"]), partial(self._values, each, name)
+    def files_of(self, feature: Feature) -> list[str]:
+        return [name for name in self._listed() if name.startswith(self._prefix(feature))]
 
-    def add(self, recipe: str, digests: Digests, values: pa.ChunkedArray, seconds: float) -> None:
-        self._waiting[recipe].append(pa.table({"digest": as_column(digests), "value": values}))
-        self._seconds += seconds
-        nbytes = sum(each.nbytes for tables in self._waiting.values() for each in tables)
-        if nbytes > max(_FLUSH_BYTES, self._seconds * _DISK_BYTES_A_SECOND):
+    def read(self, name: str, feature: Feature) -> Iterator[tuple[Digests, pa.Table]]:
+        """Give nothing for a file that is gone, or that was cut short and fails its checksum."""
+        with suppress(FileNotFoundError):
+            data = (self._folder / name).read()
+            if name.endswith(f"-{crc32()(memoryview(data), 0):08x}.arrow"):
+                staged = pa.ipc.open_stream(data).read_all()
+                values = pa.table([staged["value"]], schema=pa.schema([feature.field]))
+                yield from_column(staged["digest"]).copy(), values
+
+    def add(self, feature: Feature, inputs: Digests, computed: Computed) -> None:
+        table = pa.table({"digest": as_column(inputs), "value": computed.values[0]})
+        self._waiting[self._prefix(feature)].append(table)
+        self._waiting_bytes += table.nbytes
+        self._waiting_seconds += computed.seconds
+        if self._waiting_bytes > max(_FLUSH_BYTES, self._waiting_seconds * _DISK_BYTES_A_SECOND):
             self._waiting.clear()
-            self._seconds = 0
-        elif nbytes > _FLUSH_BYTES or time.monotonic() - self._since > _FLUSH_SECONDS:
-            self.flush()
+        is_due = time.monotonic() - self._flushed_at > _FLUSH_SECONDS
+        if is_due or self._waiting_bytes > _FLUSH_BYTES:
+            self._flush()
 
-    def flush(self) -> None:
+    @contextmanager
+    def kept_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            with suppress(OSError):
+                self._flush()
+            raise
+
+    def clear(self) -> None:
+        """Remove the job's files. Other jobs that run in place may have some here too."""
+        job = self._job
+        owners = tuple(self._owner(name) for name in (*job.definitions, *job.drop))
+        with suppress(OSError, TensorError):  # Another run may be clearing it too.
+            listed = self._listed()
+            own = [
+                name
+                for name in listed
+                if (name.startswith(owners) if job.is_in_place else not name.startswith(_IN_PLACE))
+            ]
+            if len(own) == len(listed) and self._folder.is_dir():
+                self._folder.remove_folder()
+                return
+            for name in own:
+                (self._folder / name).remove()
+
+    def _listed(self) -> list[str]:
+        names = self._folder.walk() if self._folder.is_dir() else []
+        return [name for name in names if _NAME.fullmatch(name)]
+
+    def _owner(self, feature: str) -> str:
+        return f"{_IN_PLACE}{signature_of(feature).hex()}-" if self._job.is_in_place else ""
+
+    def _prefix(self, feature: Feature) -> str:
+        return f"{self._owner(feature.name)}{feature.recipe:016x}-"
+
+    def _flush(self) -> None:
         while self._waiting:
-            recipe, tables = self._waiting.popitem()
+            prefix, tables = self._waiting.popitem()
             with pa.ipc.new_stream(sink := pa.BufferOutputStream(), tables[0].schema) as writer:
                 writer.write_table(pa.concat_tables(tables))
             data = memoryview(sink.getvalue()).cast("B")
-            name = f"{recipe}-{uuid.uuid4().hex}-{crc32()(data, 0):08x}.arrow"
-            if self.folder.is_local and not self.folder.exists():
-                Path(self.folder.path).mkdir(
-                    0o700 | self._access.mode & 0o777, parents=True, exist_ok=True
-                )
-                self._access.restrict(Path(self.folder.path))
-            (self.folder / name).write(data)
-        self._since, self._seconds = time.monotonic(), 0
+            if self._folder.is_local:
+                self._make_folder()
+            (self._folder / f"{prefix}{uuid.uuid4().hex}-{crc32()(data, 0):08x}.arrow").write(data)
+        self._waiting_bytes, self._waiting_seconds = 0, 0.0
+        self._flushed_at = time.monotonic()
 
-    def clear(self) -> None:
-        with suppress(OSError, TensorError):  # Another run may be clearing it too.
-            if self.folder.is_local:
-                shutil.rmtree(self.folder.path)
-            elif self.folder.is_dir():
-                self.folder.filesystem.delete_dir(self.folder.path)
+    def _make_folder(self) -> None:
+        if not _has_room_beside(self._job.target):
+            user_cache.make_room()
+        folder = Path(self._folder.path)
+        folder.mkdir(0o700 | self._access.mode & 0o777, parents=True, exist_ok=True)
+        self._access.restrict(folder)
 
-    def _read(self, name: str) -> pa.Table | None:
-        with suppress(FileNotFoundError):
-            data = (self.folder / name).read()
-            if name.endswith(f"-{crc32()(memoryview(data), 0):08x}.arrow"):
-                return pa.ipc.open_stream(data).read_all()
-        return None
-
-    def _values(self, file: str, name: str) -> list[pa.Table]:
-        if (table := self._read(file)) is None:
-            raise TensorError("Another job has used the staged rows meanwhile. Run this one again.")
-        return [pa.table({name: table["value"]})]
+    @cached_property
+    def _access(self) -> Access:
+        """They are no more open than the source, or than the table that they are for."""
+        table = self._job.target.location
+        tables: Iterable[Location] = [table] if table and table.exists() else []
+        return access_for([*self._job.source.locations, *tables], self._folder)
 
 
 @contextmanager
-def scratch_folder(target: Store) -> Iterator[str]:
+def scratch_folder(target: Store) -> Iterator[Path]:
     """Give a folder for this run alone, and remove those of the target's runs that were killed."""
-    prefix = f"arrowshape-{seed_of(_folder_for(target).path)[0, 0]:x}-"
-    for each in Path(tempfile.gettempdir()).glob(f"{prefix}*") if os.name == "posix" else ():
+    prefix = f"arrowshape-{signature_of(_folder_for(target).path).hex()[:16]}-"
+    for folder in Path(tempfile.gettempdir()).glob(f"{prefix}*") if os.name == "posix" else ():
         try:
-            os.kill(int(each.name.split("-")[2]), 0)
+            os.kill(int(folder.name.split("-")[2]), 0)  # This only asks whether it is alive.
         except ProcessLookupError:
-            shutil.rmtree(each, ignore_errors=True)
+            shutil.rmtree(folder, ignore_errors=True)
         except (PermissionError, ValueError):
             continue
-    with tempfile.TemporaryDirectory(
-        prefix=f"{prefix}{os.getpid()}-", ignore_cleanup_errors=True
-    ) as folder:
-        yield folder
+    own_prefix = f"{prefix}{os.getpid()}-"
+    with tempfile.TemporaryDirectory(prefix=own_prefix, ignore_cleanup_errors=True) as scratch:
+        yield Path(scratch)
+
+
+def _has_room_beside(target: Store) -> bool:
+    """There is none if only the store's own library can reach the table, or beside a bucket."""
+    return target.location is not None and not target.location.is_a_bucket
 
 
 def _folder_for(target: Store) -> Location:
-    if (location := target.location) and not location.is_a_bucket:
-        location = location.absolute()
-        return location.parent / f".{location.name}.arrowshape-staged"
-    # Only its own library can reach the table, or nothing lies beside it.
-    return Location(
-        str(Path.home() / ".cache/arrowshape" / f"staged-{seed_of(target.name)[0, 0]:x}")
-    )
+    if target.location and _has_room_beside(target):
+        return target.location.parent / f".{target.location.name}.arrowshape-staged"
+    return user_cache.entry_for("staged", target.name)

@@ -21,7 +21,7 @@ EVERYDAY = [
     "vectors",
     "serving",
 ]
-ON_REQUEST = ["gpu", "huge", "refresh", "workers"]
+ON_REQUEST = ["gpu", "huge", "refresh", "text", "workers"]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

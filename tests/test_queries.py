@@ -33,6 +33,24 @@ def counting(seen):
     return model
 
 
+@pytest.mark.parametrize("engine", ENGINES)
+def test_texts_are_batched_by_length_and_come_back_in_order(engine):
+    calls = []
+
+    def lengths(texts):
+        calls.append([len(text) for text in texts])
+        return np.array([[len(text), 0.0] for text in texts])
+
+    sizes = np.random.default_rng(0).permutation(4000).tolist()
+    texts = pl.Series("x", [None if size % 9 == 0 else "a" * size for size in sizes])
+    frame = pl.concat([texts[:100], texts[100:]], rechunk=False).to_frame()
+    found = select(frame, X.predict(lengths, returns=SAME, batch_size=16), engine)["x"]
+    assert found.to_list() == [None if size % 9 == 0 else [size, 0] for size in sizes]
+    padded = sum(max(call) * len(call) for call in calls)
+    assert padded < 1.2 * texts.str.len_bytes().sum()  # In their own order it is 1.9 times.
+    assert max(map(len, calls)) == 16
+
+
 def rows(count=100):
     return pl.DataFrame(
         {"x": stored(np.arange(2.0 * count).reshape(-1, 2)), "key": np.arange(count) % 10}

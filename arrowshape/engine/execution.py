@@ -91,7 +91,7 @@ def _finish(blocks: Sequence[Block], stage: Stage, results: Results, run: Run) -
 def _scored(
     blocks: Iterable[Block], stage: Stage, model: BatchedOp, run: Run
 ) -> Generator[Block, None, None]:
-    limit, capacity = cpus.thread_limit(), model.batch_rows
+    limit, capacity = cpus.thread_limit(), model.window_rows
     overlaps = limit > 1 or model.lanes > 1
     ahead = max(model.lanes + 1, math.ceil(2 * limit / capacity)) if overlaps else 0
     pending: deque[tuple[Array | None, list[Future[list[Block]]]]] = deque()

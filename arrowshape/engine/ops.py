@@ -83,6 +83,11 @@ class BatchedOp(Op):
         """The rows that it is handed at once: several calls, if each is too few to repay that."""
         return self.rows * (max(1, 16 // self.rows) if self.lanes == 1 else 1)
 
+    @property
+    def window_rows(self) -> int:
+        """The most rows that it takes at once, if they are at hand, to share out among its calls."""
+        return self.batch_rows
+
     def allocate(self, count: int, dtype: DType) -> Array:
         return flat.allocate(count, dtype)
 

@@ -101,7 +101,7 @@ class _Pool:
         return joined([threads.awaited(each, check) for each in order.results])
 
     def _take(self, own: _Order) -> list[tuple[Batch, Future[Batch]]]:
-        taken, room = [], self._model.batch_rows
+        taken, room = [], self._model.window_rows
         with self._lock:
             # Rows of variable sizes have filled their batch by their bytes.
             is_full = not self._model.has_set_rows and variable_sizes(own.batch.parts) is not None

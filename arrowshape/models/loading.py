@@ -295,6 +295,11 @@ def _format_of_object(model: Any) -> Reader:
         return OnnxModel
     if ("keras", "Model") in classes:
         return KerasModel
+    if ("sentence_transformers", "SentenceTransformer") in classes:
+        raise TensorError(
+            "A SentenceTransformer takes tokens, and its method encode takes text. Write "
+            'predict(model.encode, version="...").'
+        )
     if ("torch", "Module") in classes:
         return TorchModule
     if hasattr(model, "allocate_tensors"):

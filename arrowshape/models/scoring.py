@@ -12,6 +12,7 @@ from arrowshape.columns import flat, groups
 from arrowshape.columns.batch import Batch, Fields, Parts, Tensors
 from arrowshape.columns.groups import Indices, Stack
 from arrowshape.columns.rows import Rows
+from arrowshape.columns.texts import text_lengths
 from arrowshape.engine.ops import BatchedOp, Out
 from arrowshape.errors import OutOfMemory, RowError, shown
 from arrowshape.models.calls import Call, Outlet
@@ -66,6 +67,17 @@ class Score(BatchedOp):
         self.lanes = (call.concurrency or 1) + self._is_accelerated
         # Batches fill only while the model is busy, so a set size keeps few under way at a time.
         self.shares_batches = bool(call.most_calls or self._is_accelerated or (rows and rows > 1))
+        self._takes_text = any(feed.port.dtype.kind == "O" for feed in call.feeds)
+        self._text_window = min(
+            batching.TEXT_WINDOW_ROWS, batching.rows_within(4 * batching.HEAVY_BYTES, given)
+        )
+
+    @property
+    def window_rows(self) -> int:
+        # Calls that run side by side each take a batch of their own.
+        if not self._takes_text or (self.call.concurrency or 1) > 1:
+            return self.batch_rows
+        return max(self.batch_rows, self._text_window // self.rows * self.rows)
 
     def __str__(self) -> str:
         text = f"the model: up to {self.rows:,} rows a call"
@@ -109,6 +121,8 @@ class Score(BatchedOp):
         count = len(parts[0])
         found: list[list[tuple[Indices, Stack]]] = [[] for _ in self.outlets]
         for rows, stacks in groups.by_shape(parts, self._shapes):
+            if self._takes_text and len(rows) > self._rows_with_room:
+                rows, stacks = _longest_first(parts, rows, stacks)
             arrays, start = list(map(_as_fed, parts, stacks)), 0
             while start < len(rows):
                 between_calls()
@@ -150,6 +164,18 @@ class Score(BatchedOp):
                 levels = np.asarray(outputs[at], np.int64) - zero_point
                 outputs[at] = levels.astype(np.float32) * np.float32(scale)
         return outputs
+
+
+def _longest_first(
+    parts: Parts, rows: Indices, stacks: Sequence[Stack]
+) -> tuple[Indices, list[Stack]]:
+    """Sort rows by the length of their texts, so that the texts of one call need little padding."""
+    lengths = np.zeros(len(rows), np.int64)
+    for part, stack in zip(parts, stacks, strict=True):
+        if (of_values := text_lengths([part.values])) is not None:
+            lengths += of_values[stack.values].reshape(len(rows), -1).sum(axis=1)
+    order = np.argsort(-lengths, kind="stable")
+    return rows[order], [Stack(stack.values[order]) for stack in stacks]
 
 
 def _as_fed(part: Tensors, stack: Stack) -> Array:

@@ -25,6 +25,8 @@ UNSIZED_ROW_BYTES = 1 << 17
 SMALL_PICTURE = 1 << 15
 """Pictures of up to this many values are stacked, since a call for each costs more than a copy."""
 MOST_MODEL_ROWS = 1024
+TEXT_WINDOW_ROWS = 8192
+"""Texts are sorted by length among this many, since a model pads each batch to its longest."""
 
 
 def rows_within(budget: int, *row_bytes: float) -> int:

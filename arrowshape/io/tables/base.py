@@ -28,6 +28,8 @@ from arrowshape.types import value_types
 
 BOOKKEEPING = "_arrowshape_"
 """How the names of our own columns start, and those of our files in a table's folder."""
+DIGEST_PREFIXES = {1: f"{BOOKKEEPING}input_", 2: f"{BOOKKEEPING}digest_"}
+"""Before a feature's name, they name its digest column in each version of the bookkeeping."""
 ROW = f"{BOOKKEEPING}row"
 """Every table whose rows `refresh` wrote has this column, in any release."""
 

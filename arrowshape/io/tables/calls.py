@@ -14,7 +14,7 @@ from arrowshape.io.access import Access
 from arrowshape.io.readers.base import Budget
 from arrowshape.io.scan import lazy_frame
 from arrowshape.io.tables.agreement import check_convertible, conformed, meaning_of
-from arrowshape.io.tables.base import BOOKKEEPING, Store, visible
+from arrowshape.io.tables.base import BOOKKEEPING, DIGEST_PREFIXES, Store, visible
 from arrowshape.io.tables.frames import Frame
 from arrowshape.io.tables.opening import opened_table
 from arrowshape.io.tables.pruning import files_that_may_pass
@@ -38,7 +38,8 @@ def write_table(
         table ends in ``.delta``, ``.lance`` or ``.parquet``.
     mode
         What to do if the table holds rows. An append needs the table's own columns and specs, and
-        is refused if a value would change in the table's type.
+        is refused if a value would change in the table's type. It may leave out the features that
+        `refresh` computes.
 
     Examples
     --------
@@ -74,7 +75,13 @@ def write_table(
 
 
 def _append(store: Store, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
-    present = visible(store.schema)
+    def is_left_to_refresh(name: str) -> bool:
+        digest_columns = {prefix + name for prefix in DIGEST_PREFIXES.values()}
+        return name not in schema.names and not digest_columns.isdisjoint(store.schema.names)
+
+    present = pa.schema(
+        field for field in visible(store.schema) if not is_left_to_refresh(field.name)
+    )
     with prefixed(f"Appending to {store.name}"):
         if set(schema.names) != set(present.names):
             raise TensorError(

@@ -16,7 +16,7 @@ import pyarrow as pa
 from arrowshape.columns.digests import Digests, digests, seed_of
 from arrowshape.errors import TensorError, shown
 from arrowshape.io.tables.agreement import type_text
-from arrowshape.io.tables.base import BOOKKEEPING, ROW, visible
+from arrowshape.io.tables.base import DIGEST_PREFIXES, ROW, visible
 from arrowshape.jobs.refresh.features import Feature
 from arrowshape.jobs.refresh.job import Job
 from arrowshape.support.arrays import Array
@@ -24,14 +24,13 @@ from arrowshape.types import metadata
 
 VERSION = 2
 _JOB = b"arrowshape.job"
-_DIGEST_PREFIXES = {1: f"{BOOKKEEPING}input_", 2: f"{BOOKKEEPING}digest_"}
 
 INPUT, RECIPE, CHECKSUM = slice(0, 2), 2, 3
 """The four words of a feature's digest column. A row that was never computed has only zeros."""
 
 
 def digest_name(feature: str, version: int = VERSION) -> str:
-    return _DIGEST_PREFIXES[version] + feature
+    return DIGEST_PREFIXES[version] + feature
 
 
 def digest_words(inputs: Digests, recipes: Array | np.uint64, values: pa.ChunkedArray) -> Array:
@@ -52,7 +51,7 @@ def carried_digests(rows: pa.Table, carried: Sequence[str]) -> Array:
 
 def job_metadata(field: pa.Field) -> dict[str, Any]:
     described = metadata.load_object((field.metadata or {}).get(_JOB, b"{}"))
-    if described.get("version", 1) not in _DIGEST_PREFIXES:
+    if described.get("version", 1) not in DIGEST_PREFIXES:
         raise TensorError("The target was written by a newer arrowshape. Upgrade this one.")
     return described
 
@@ -148,7 +147,7 @@ class Layout:
         stale_digests = {
             digest_name(name, version)
             for name in (*job.definitions, *job.drop)
-            for version in _DIGEST_PREFIXES
+            for version in DIGEST_PREFIXES
         }
         self._others = [name for name in self.schema.names if name not in {*named, *stale_digests}]
 

@@ -76,7 +76,7 @@ def readable(definition: Definition, model_labels: Iterable[str]) -> dict[str, o
     """Give plain JSON values, for whoever reads the table's history."""
     labels = iter(model_labels)
     steps = [_readable(step, labels) for step in steps_of(definition.pipeline)]
-    return {"input": definition.input, "pipeline": steps}
+    return {"input": definition.input, "pipeline": {"version": saved.VERSION, "steps": steps}}
 
 
 def _readable(step: Step, model_labels: Iterator[str]) -> object:

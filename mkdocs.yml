@@ -19,6 +19,7 @@ nav:
   - serving.md
   - recipes.md
   - stores.md
+  - other-tools.md
   - files.md
   - command-line.md
   - scale.md

@@ -14,6 +14,7 @@ ROOT = Path(__file__).resolve().parents[1]
 NEED_EXTRAS = [
     "docs/serving.md",
     "docs/models.md",
+    "docs/other-tools.md",
     "docs/recipes.md",
     "docs/scale.md",
     "docs/stores.md",

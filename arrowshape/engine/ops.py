@@ -85,7 +85,7 @@ class BatchedOp(Op):
 
     @property
     def window_rows(self) -> int:
-        """The most rows that it takes at once, if they are at hand, to share out among its calls."""
+        """The most rows that it takes at once, to share out among its calls."""
         return self.batch_rows
 
     def allocate(self, count: int, dtype: DType) -> Array:

@@ -31,9 +31,9 @@ def test_lances_image_type_once_lance_has_registered_it():
     np.testing.assert_array_equal(ash.to_numpy(ash.Pipeline().flip(0)(column)), expected)
 
 
-@pytest.mark.parametrize("page", ["docs/models.md", "docs/recipes.md", "docs/serving.md"])
-def test_pages_that_need_a_runtime(page):
-    run_page(page)
+@pytest.mark.parametrize("name", ["models", "other-tools", "recipes", "serving"])
+def test_pages_that_need_an_extra(name):
+    run_page(f"docs/{name}.md")
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

@@ -218,6 +218,17 @@ class Removals:
         with pytest.raises(ash.TensorError, match="max_removed"):
             refresh(pairs(range(200, 240)), kind, TOTAL)
 
+    def test_moved_rows_with_equal_inputs_and_several_features(self, kind):
+        model = Scaler(2)
+        features = {"y": ("x", model.pipeline), "most": ("y", P.max())} | TOTAL
+        refresh(pairs(range(6), -(np.arange(6) % 2)), kind, features)  # 0, 0, 2, 2, 4, 4
+        inputs = np.array([4, 0, 0, 0, 7, 2])
+        ids = np.array([10, 11, 12, 13, 14, 3])
+        report = refresh(pairs(ids, inputs - ids), kind, features)
+        assert (report.added, report.removed, report.computed, model.seen[3:]) == (5, 5, 1, [7])
+        expected = zip(ids, np.maximum(2 * inputs, 2), inputs + 1, strict=True)
+        assert read(table_at(kind)).drop("y").rows() == sorted(expected)
+
     def test_a_bare_mount_point_empties_no_table(self, kind):
         photo_folder("photos", 1)
         photo_folder("photos/disk", 30, size=(2, 2))

@@ -13,7 +13,7 @@ from arrowshape.columns import flat
 from arrowshape.io.compaction import own_bytes
 from arrowshape.support.arrays import Array
 
-_BLOCK_BYTES = 1 << 24
+_BLOCK_BYTES = 1 << 22
 
 
 class Spool:
@@ -40,13 +40,15 @@ class Spool:
         return self._offsets[-1] + self._last_block_bytes
 
     def append(self, table: pa.Table) -> None:
-        if not len(table):
-            return
-        self._last_block.append(table)
-        self._last_block_bytes += own_bytes(table)
-        self._rows += len(table)
-        if self._last_block_bytes >= _BLOCK_BYTES:
-            self.flush()
+        for batch in filter(len, table.to_batches()):
+            rows = pa.Table.from_batches([batch], table.schema)
+            if (nbytes := own_bytes(rows)) >= _BLOCK_BYTES:
+                self.flush()  # A block of one batch is written without being joined first.
+            self._last_block.append(rows)
+            self._last_block_bytes += nbytes
+            self._rows += len(rows)
+            if self._last_block_bytes >= _BLOCK_BYTES:
+                self.flush()
 
     def flush(self) -> None:
         """Free the memory that the last block takes."""
@@ -74,7 +76,7 @@ class Spool:
             is_written = number < len(self._offsets) - 1
             block = self._mapped(self._offsets[number]) if is_written else self._joined_last_block()
             within = ordered[bounds[number] : bounds[number + 1]] - self._first_rows[number]
-            parts.append(block.take(flat.from_numbers(within)))
+            parts.append(taken(block, within))
         return in_original_order(pa.concat_tables(parts), order)
 
     def _joined_last_block(self) -> pa.Table:
@@ -97,9 +99,9 @@ def in_original_order(rows: pa.Table, order: Array) -> pa.Table:
 
 
 def taken(rows: pa.Table, positions: Array) -> pa.Table:
-    """Do as `take`, but copy nothing for all of the rows in their order."""
-    if np.array_equal(positions, np.arange(len(rows))):
-        return rows
+    """Do as `take`, but copy nothing for a range of rows in their order."""
+    if len(positions) and (np.diff(positions) == 1).all():
+        return rows.slice(positions[0], len(positions))
     return rows.take(flat.from_numbers(np.ascontiguousarray(positions)))
 
 

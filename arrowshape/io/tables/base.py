@@ -228,7 +228,7 @@ class Store:
         """Give what is to replace these files, and then the added rows, in their stored types."""
         columns = patch.columns_to_read(patch.after.names)
         budget = Budget(batching.HEAVY_BYTES, patch.widest_update_bytes)
-        for file in files:
+        for file in (file for file in files if file.signature not in patch.emptied):
             yield from _in_stored_types(patch.rewritten(self.read(file, columns, budget)), schema)
         yield from _in_stored_types(patch.added, schema)
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +25,17 @@ def key_digests(rows: pa.Table, key: Sequence[str]) -> Digests:
     """Keys of two types never match, even if their bytes are equal."""
     seed = seed_of([type_text(rows.field(name).type) for name in key])
     return digests((rows[name] for name in key), seed, len(rows))
+
+
+class Rows(Protocol):
+    """Whole rows, which are read as they are needed."""
+
+    @property
+    def nbytes(self) -> int: ...
+
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[pa.Table]: ...
 
 
 class Update(NamedTuple):
@@ -47,9 +58,11 @@ class Patch:
     removed: DigestIndex
     updates: Sequence[Update]
     """Where two have a value for one cell, the later holds."""
-    added: Spool
+    added: Rows
     touched: Collection[bytes]
     """The signatures of the files that hold a row which is removed or updated."""
+    emptied: Collection[bytes]
+    """Those of them in which no row stays, so that they need not be read."""
     has_sound_keys: bool
     """Whether no key in the table is null or repeated, so that SQL could join on them."""
     keeps_rows_in_place: bool

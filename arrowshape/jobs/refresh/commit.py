@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -24,11 +24,30 @@ from arrowshape.jobs.refresh.computing import Computing, Window
 from arrowshape.jobs.refresh.engines import LocalEngine, RayEngine
 from arrowshape.jobs.refresh.features import Feature
 from arrowshape.jobs.refresh.job import Job, keys_of
+from arrowshape.jobs.refresh.moves import MovedRows
 from arrowshape.jobs.refresh.staging import Staging
 from arrowshape.jobs.refresh.target_rows import TargetRows
 from arrowshape.support.arrays import Array
 
 _COMMIT_KEY = "arrowshape.refresh"
+
+
+@dataclass(frozen=True)
+class _Added:
+    spooled: Spool
+    moved: MovedRows
+    whole_rows: Callable[[Window], pa.Table]
+
+    @property
+    def nbytes(self) -> int:
+        return self.spooled.nbytes + self.moved.nbytes
+
+    def __len__(self) -> int:
+        return len(self.spooled) + len(self.moved)
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        yield from map(self.whole_rows, self.moved.windows())
+        yield from self.spooled
 
 
 class Commit:
@@ -45,6 +64,7 @@ class Commit:
         self._comparison, self._staging = comparison, staging
         self._schema = layout.schema_after(comparison.copied, features)
         self._report = comparison.report
+        self._moved = MovedRows(job, features, target, comparison.is_removed())
 
     def count(self, advance: Progress) -> None:
         """Fill in the report, and compute and write nothing."""
@@ -77,11 +97,18 @@ class Commit:
             closing(read_ahead(changed, lambda _: None)) as ahead,
         ):
             computing = Computing(job, self._features, self._target, self._staging, engine)
-            for window in computing.windows(ahead):
+            for window in computing.windows(self._unmoved(ahead, advance)):
                 self._report.computed += int(window.is_computed.sum())
                 self._report.nulled += self._nulled(window)
                 advance(len(window.rows))
                 yield window
+
+    def _unmoved(self, changed: Iterable[pa.Table], advance: Progress) -> Iterator[pa.Table]:
+        for rows in changed:
+            others = self._moved.set_aside(rows)
+            advance(len(rows) - len(others))
+            if len(others):
+                yield others
 
     def _nulled(self, window: Window) -> list[object]:
         is_nulled = np.zeros(len(window.rows), bool)
@@ -137,6 +164,7 @@ class Commit:
                 spool.append(values)
         is_removed = comparison.is_removed()
         touched = target.files_with(is_removed | comparison.is_updated | target.is_corrected)
+        signatures = {file.signature for file in touched}
         return Patch(
             before=self._layout.schema,
             after=self._schema,
@@ -150,8 +178,9 @@ class Commit:
                     for columns, (keys, spool) in updates.items()
                 ),
             ],
-            added=added,
-            touched={file.signature for file in touched},
+            added=_Added(added, self._moved, self._whole_rows),
+            touched=signatures,
+            emptied=signatures - {file.signature for file in target.files_with(~is_removed)},
             has_sound_keys=target.has_sound_keys,
             keeps_rows_in_place=job.is_in_place,
         )

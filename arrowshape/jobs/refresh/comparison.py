@@ -49,6 +49,11 @@ def input_column(name: str) -> str:
     return f"{BOOKKEEPING}source_{name}"
 
 
+def joint(inputs: Sequence[Digests]) -> Digests:
+    """Give one digest for the inputs of several features."""
+    return digests(map(as_column, inputs), seed_of("inputs"), len(inputs[0]))
+
+
 class _Keys(NamedTuple):
     digests: Digests
     target_rows: Array
@@ -292,10 +297,6 @@ class Comparison:
                     pairs[name] = other
         if not pairs:
             return 0
-
-        def joint(inputs: Sequence[Digests]) -> Digests:
-            return digests(map(as_column, inputs), seed_of("inputs"), len(inputs[0]))
-
         index = DigestIndex(
             joint([target.inputs[other][self.is_absent] for other in pairs.values()])
         )

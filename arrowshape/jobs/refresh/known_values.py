@@ -18,6 +18,7 @@ from arrowshape.columns.digest_index import DigestIndex, GrowingIndex, concatena
 from arrowshape.columns.digests import Digests
 from arrowshape.errors import TensorError
 from arrowshape.io.spool import Spool
+from arrowshape.io.tables.base import DataFile
 from arrowshape.jobs.refresh.features import Feature
 from arrowshape.jobs.refresh.staging import Staging
 from arrowshape.jobs.refresh.target_rows import TargetRows
@@ -57,6 +58,13 @@ class _ValueFile:
         self._values.flush()
 
 
+def _in_target(
+    target: TargetRows, file: DataFile, feature: Feature
+) -> Iterator[tuple[Digests, pa.Table]]:
+    for (inputs,), values in target.values_in(file, [feature.name]):
+        yield inputs, values
+
+
 class KnownValues:
     def __init__(
         self, feature: Feature, target: TargetRows, staging: Staging, scratch: Path
@@ -64,7 +72,7 @@ class KnownValues:
         self._feature = feature
         self._indexes: list[tuple[DigestIndex, Array, list[_ValueFile]]] = []
         if feature.name in target.origins:
-            reads = [partial(target.values_in, file, feature.name) for file in target.files]
+            reads = [partial(_in_target, target, file, feature) for file in target.files]
             files = [_ValueFile(read, scratch) for read in reads]
             index = DigestIndex(target.current_inputs(feature.name))
             self._indexes.append((index, target.starts, files))

@@ -17,6 +17,7 @@ from arrowshape.columns import flat
 from arrowshape.columns.digest_index import DigestIndex, concatenated
 from arrowshape.columns.digests import Digests, as_column, digests, from_column
 from arrowshape.io.spool import Spool, filtered
+from arrowshape.io.streams import read_ahead
 from arrowshape.io.tables.base import ROW, DataFile
 from arrowshape.io.tables.patches import Update, key_digests
 from arrowshape.jobs.refresh.bookkeeping import (
@@ -110,18 +111,22 @@ class TargetRows:
         matches = (filtered(rows, wanted.find(key_digests(rows, key)) >= 0) for rows in batches)
         return next(keys_of(rows[:1], key)[0] for rows in matches if len(rows))
 
-    def values_in(self, file: DataFile, name: str) -> Iterator[tuple[Digests, pa.Table]]:
-        """Give a feature's present values in one file, each with the digest of its input."""
-        origin, feature = self.origins[name], self._features[name]
+    def values_in(
+        self, file: DataFile, names: Sequence[str]
+    ) -> Iterator[tuple[list[Digests], pa.Table]]:
+        """Give some features' present values in one file, and the digests of their inputs."""
         is_valid = file.signature in self._valid_files
-        stored_digests = digest_name(origin, self._layout.features[origin].version)
-        columns = list(dict.fromkeys([origin, stored_digests, *self._version1.columns]))
-        for rows in self._job.target.read(file, columns, READ_BUDGET):
-            words = (
-                from_column(rows[stored_digests]) if is_valid else self._true_words(origin, rows)
-            )
-            inputs = words[:, INPUT] * (words[:, RECIPE, None] == feature.recipe)
-            yield inputs, pa.table([rows[origin]], schema=pa.schema([feature.field]))
+        origins = [self.origins[name] for name in names]
+        digest_names = [digest_name(name, self._layout.features[name].version) for name in origins]
+        columns = list(dict.fromkeys([*origins, *digest_names, *self._version1.columns]))
+        schema = pa.schema(self._features[name].field for name in names)
+        for rows in read_ahead(self._job.target.read(file, columns, READ_BUDGET), lambda _: None):
+            inputs = []
+            for name, origin, stored in zip(names, origins, digest_names, strict=True):
+                words = from_column(rows[stored]) if is_valid else self._true_words(origin, rows)
+                is_current = words[:, RECIPE, None] == self._features[name].recipe
+                inputs.append(words[:, INPUT] * is_current)
+            yield inputs, pa.table([rows[origin] for origin in origins], schema=schema)
 
     def corrections(self) -> Iterator[Update]:
         columns = {digest_name(name): digest_name(origin) for name, origin in self.origins.items()}

@@ -50,7 +50,7 @@ def test_a_shard_is_a_folder_in_its_own_order(tmp_path, kind):
 
 @pytest.mark.parametrize("kind", ["tar", "zip"])
 def test_a_large_member_is_refused_unless_it_is_filtered_out(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(archives, "MAX_MEMBER_BYTES", 100)
+    monkeypatch.setattr(archives, "MAX_IMAGE_FILE_BYTES", 100)
     scan = ash.scan_images(shard(tmp_path / f"0.{kind}"))
     with pytest.raises(Exception, match=r"é\.JPG is not a file within the limit"):
         scan.collect()
@@ -139,3 +139,34 @@ def test_scans_and_jobs_read_labels_beside_pictures(tmp_path, monkeypatch, kind)
     assert pl.read_parquet("out.parquet").select("cls", "txt").rows() == labels
     Path("c.cls").write_bytes(b"66")
     assert job().rows == 3
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.cls"])
+def test_a_loose_file_has_the_limit_of_a_member(tmp_path, monkeypatch, name):
+    monkeypatch.setattr("arrowshape.io.readers.pictures.MAX_IMAGE_FILE_BYTES", 100)
+    for own in ("a.png", "a.cls"):
+        (tmp_path / own).write_bytes(bytes(100 + (own == name)))
+    with pytest.raises(Exception, match=f"{name} cannot be read.*passes the limit"):
+        ash.scan_images(tmp_path, beside="cls").collect()
+
+
+@pytest.mark.parametrize(
+    ("members", "labels"),
+    [
+        ("a.png a.cls b.png b.cls a.png a.cls", [b"1", b"3", b"5"]),
+        ("a.png a.cls a.cls", [b"2"]),
+        ("a.png a.cls a.png", None),
+    ],
+)
+def test_sidecars_of_a_name_that_repeats(tmp_path, members, labels):
+    with tarfile.open(tmp_path / "0.tar", "w") as archive:
+        for number, name in enumerate(members.split()):
+            header = tarfile.TarInfo(name)
+            header.size = 1
+            archive.addfile(header, io.BytesIO(b"%d" % number))
+    scan = ash.scan_images(tmp_path / "0.tar", beside="cls")
+    if labels:
+        assert scan.collect()["cls"].to_list() == labels
+    else:
+        with pytest.raises(Exception, match="cannot be paired"):
+            scan.collect()

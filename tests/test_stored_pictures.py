@@ -135,12 +135,11 @@ def test_a_stack_needs_a_choice_of_frames(options):
         )
 
 
-@pytest.mark.parametrize("subfiletype", [0, 1])
-def test_a_pyramid_is_no_stack(subfiletype):
+def test_a_pyramid_is_no_stack():
     values = noise((32, 48, 3), "uint8")
     with tifffile.TiffWriter(file := io.BytesIO()) as writer:
         writer.write(values)
-        writer.write(values[::4, ::4], subfiletype=subfiletype)
+        writer.write(values[::4, ::4], subfiletype=1)
     np.testing.assert_array_equal(decoded(file.getvalue()), values)
 
 

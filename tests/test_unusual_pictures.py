@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import pytest
+import tifffile
 from PIL import Image
 
 import arrowshape as ash
@@ -169,3 +170,100 @@ def test_decode_error_marks_the_rows_that_decode_refuses(engine):
         reasons.to_list() == [None, None, "holds no bytes, and a path is never opened", short] * 3
     )
     assert reasons.null_count() == 6
+
+
+def tiff_pages(*pages, **options):
+    """Each page is its samples, and tifffile's options for it."""
+    file = io.BytesIO()
+    with tifffile.TiffWriter(file, **options) as writer:
+        for samples, page_options in pages:
+            writer.write(samples, **{"metadata": None} | page_options)
+    return file.getvalue()
+
+
+CODECS = pytest.mark.parametrize("compression", ["zlib", "zstd"], ids=["Pillow", "tifffile"])
+
+
+@CODECS
+@pytest.mark.parametrize("scale", [257, 1], ids=["16-bit palettes", "8-bit palettes"])
+def test_each_tiff_page_has_its_own_palette(compression, scale):
+    palettes = [NOISE[:, :, :3].reshape(-1, 3)[:256] // dimming for dimming in (1, 20)]
+    options = {"photometric": "palette", "compression": compression}
+    data = tiff_pages(
+        *(
+            (NOISE[..., 0], options | {"colormap": palette.T * np.uint16(scale)})
+            for palette in palettes
+        )
+    )
+    expected = [palette[NOISE[..., 0]] for palette in palettes]
+    np.testing.assert_array_equal(decode(data, frames="all"), expected)
+
+
+@CODECS
+def test_each_tiff_page_has_its_own_orientation(compression):
+    upright = NOISE[:5, :7, :3]
+    stored = {1: upright, 3: upright[::-1, ::-1], 6: np.rot90(upright), 2: upright[:, ::-1]}
+
+    def file_with(orientations):
+        return tiff_pages(
+            *(
+                (stored[tag], {"compression": compression, "extratags": [(274, "H", 1, tag)]})
+                for tag in orientations
+            )
+        )
+
+    np.testing.assert_array_equal(decode(file_with(stored), frames="all"), [upright] * 4)
+    as_stored = decode(file_with([3, 1, 2]), frames="all", orient=False)
+    np.testing.assert_array_equal(as_stored, [stored[3], stored[1], stored[2]])
+
+
+def test_a_tiff_page_is_passed_over_only_if_it_is_marked_as_reduced():
+    full, half = NOISE[..., 0], NOISE[::2, ::2, 0]
+    for pages in (
+        [(full, {}), (half, {"subfiletype": 1})],
+        [(half, {"subfiletype": 1}), (full, {})],
+    ):
+        for frames in (None, "first"):
+            found = decode(tiff_pages(*pages), channels="L", frames=frames)
+            np.testing.assert_array_equal(found[..., 0], full)
+    for mark in (0, 2):
+        with pytest.raises(ash.TensorError, match="different sizes"):
+            decode(tiff_pages((full, {}), (half, {"subfiletype": mark})), frames="all")
+
+
+@pytest.mark.parametrize("byteorder", "<>")
+@pytest.mark.parametrize("bigtiff", [False, True])
+def test_every_tiff_header_and_missing_tiles(byteorder, bigtiff):
+    header, tile = {"byteorder": byteorder, "bigtiff": bigtiff}, NOISE[:16, :16, :3]
+    np.testing.assert_array_equal(decode(tiff_pages((tile, {}), **header)), tile)
+    options = {"shape": (16, 48, 3), "dtype": "uint8", "tile": (16, 16)}
+    sparse = tiff_pages((iter([tile, None, tile]), options), **header)
+    np.testing.assert_array_equal(decode(sparse), np.hstack([tile, 0 * tile, tile]))
+
+
+def test_a_jpeg_tiff_in_planes_of_ycbcr_is_converted():
+    planes = np.asarray(photo(32, 48).convert("YCbCr")).transpose(2, 0, 1)
+    options = {"photometric": "ycbcr", "planarconfig": "separate", "subsampling": (1, 1)}
+    data = tiff_pages((planes.copy(), options | {"compression": "jpeg"}))
+    expected = np.asarray(Image.open(io.BytesIO(data)).convert("RGB"), int)
+    assert np.abs(decode(data) - expected).max() <= 3
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"compression": "zlib"},
+        {"imagej": True},
+        {"imagej": True, "truncate": True},
+        {"truncate": True},
+    ],
+    ids=["pages", "ImageJ", "ImageJ with one header", "one header"],
+)
+def test_a_cut_tiff_stack_is_a_bad_row(options):
+    stack, file = NOISE[..., 0].reshape(6, 20, 160), io.BytesIO()
+    tifffile.imwrite(file, stack, **options)
+    data = file.getvalue()
+    np.testing.assert_array_equal(decode(data, frames="all", channels="L")[..., 0], stack)
+    cuts = pl.Series([data[: len(data) * tenths // 10] for tenths in range(1, 10)])
+    for frames in (None, "all"):
+        assert cuts.tensor.decode(frames=frames, on_error="null").null_count() == len(cuts)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from arrowshape.images import formats, jpeg, jpeg_checks, png, png_checks
 from arrowshape.images.channels import held_in, in_channels, of_deep_colours
 from arrowshape.images.errors import BadImage, explained
-from arrowshape.images.tiff import Tiff
+from arrowshape.images.tiff import Tiff, orientation_of
 from arrowshape.images.wanted import Wanted
 from arrowshape.support.arrays import Array
 
@@ -103,17 +103,19 @@ def _opened(data: memoryview) -> ImageFile:
 
 def _of_tiff(data: memoryview, wanted: Wanted) -> Iterator[Array]:
     file = Tiff(data, wanted)
-    if not (pages := file.pages_for_pillow):
-        yield from (
-            _turned(each, file.orientation if wanted.orient else 1) for each in file.frames()
-        )
-        return
-    # Pillow turns a TIFF as it loads it, whether asked or not.
-    undo = 1 if wanted.orient else _UNDO.get(file.orientation, file.orientation)
-    with _opened(data) as image:
-        for page in pages:
-            image.seek(page)
+    with ExitStack() as stack:
+        image = None
+        for page in file.pages:
+            orientation = orientation_of(page)
+            if not file.is_for_pillow(page):
+                for frame in file.frames_of(page):
+                    yield _turned(frame, orientation if wanted.orient else 1)
+                continue
+            image = image or stack.enter_context(_opened(data))
+            image.seek(page.index)
             image.load()
+            # Pillow turns a TIFF as it loads it, whether asked or not.
+            undo = 1 if wanted.orient else _UNDO.get(orientation, orientation)
             yield _turned(_converted(image, data, wanted), undo)
 
 

@@ -1,8 +1,12 @@
-"""TIFF: tifffile finds the pages, and reads those that Pillow cannot, or would misread."""
+"""TIFF files. tifffile finds the pages, and reads those that Pillow cannot or would misread.
+
+Each page is an image of its own, with its own palette, compression and orientation.
+"""
 
 from __future__ import annotations
 
 import io
+import struct
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -13,21 +17,24 @@ from arrowshape.images.channels import held_in, in_channels, of_deep_colours
 from arrowshape.images.errors import BadImage
 from arrowshape.images.wanted import Wanted
 from arrowshape.support.arrays import Array
+from arrowshape.support.limits import MAX_TIFF_PAGES
 
-_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _CMYK, _YCBCR, _LAB = 0, 1, 2, 3, 5, 6, 8
-_COLOURS = {
-    _WHITE_IS_ZERO: 1,
-    _BLACK_IS_ZERO: 1,
-    _PALETTE: 1,
-    _RGB: 3,
-    _YCBCR: 3,
-    _LAB: 3,
-    _CMYK: 4,
+_COLOUR_BANDS = {
+    "MINISWHITE": 1,
+    "MINISBLACK": 1,
+    "PALETTE": 1,
+    "RGB": 3,
+    "YCBCR": 3,
+    "CIELAB": 3,
+    "SEPARATED": 4,
 }
-_UNSIGNED = _UNCOMPRESSED = _INTERLEAVED = 1
+"""By tifffile's name for a page's photometric interpretation."""
+_PILLOWS_CODECS = frozenset(
+    {"NONE", "CCITTRLE", "CCITTFAX3", "CCITTFAX4", "CCITT_T4", "CCITT_T6", "LZW", "OJPEG", "JPEG"}
+    | {"ADOBE_DEFLATE", "DEFLATE", "PACKBITS", "THUNDERSCAN"}
+)
+_UNSIGNED = _INTERLEAVED = 1
 _PREMULTIPLIED, _ALPHA = 1, 2
-_JPEG, _ORIENTATION = 7, 274
-_MOST_PAGES = 1 << 16
 
 
 class Tiff:
@@ -38,120 +45,150 @@ class Tiff:
 
         self._wanted, self._data = wanted, data
         self._file = tifffile.TiffFile(io.BytesIO(data))
-        self._first = first = self._file.pages[0]
-        pages = islice(self._file.pages, 1, 1 if wanted.frames == "first" else _MOST_PAGES + 1)
-        self._pages = [first, *(each for each in pages if not _is_preview(each, first))]
-        if len(self._pages) > _MOST_PAGES:
-            raise BadImage(f"has more pages than the limit of {_MOST_PAGES:,}")
-        count = sum(each.imagedepth for each in self._pages)
+        self.pages = self._wanted_pages()
+        first = self.pages[0]
+        count = sum(page.imagedepth for page in self.pages)
         # ImageJ and tifffile may write one header for a whole stack.
-        is_described = (
-            count == 1 and (first.is_imagej or first.is_shaped) and wanted.frames != "first"
-        )
-        self._has_one_header = is_described and self._file.series[0].size > first.size
-        if self._has_one_header:
-            count = self._file.series[0].size // first.size
+        self._stack = None
+        if wanted.frames != "first" and (first.is_imagej or first.is_shaped):
+            if count == 1 and self._file.series[0].size > first.size:
+                self._stack = self._file.series[0]
+                count = self._stack.size // first.size
+            if (self._file.imagej_metadata or {}).get("images", 1) > count * first.samplesperpixel:
+                raise BadImage("is cut short")
         if count > 1 and wanted.frames is None:
             raise BadImage(f'is a stack of {count:,} pages; frames="all" or "first" reads it')
         self.shape = count, first.imagelength, first.imagewidth, first.samplesperpixel
         wanted.check_size(*self.shape)
-        wanted.check_size(1, first.tilelength * first.tiledepth, first.tilewidth, self.shape[3])
-        if any(_form(each) != _form(first) for each in self._pages):
-            raise BadImage('has pages of different sizes or types; frames="first" reads one')
+        for page in self.pages:
+            wanted.check_size(1, page.tilelength * page.tiledepth, page.tilewidth, self.shape[3])
+            if self._form(page) != self._form(first):
+                raise BadImage('has pages of different sizes or types; frames="first" reads one')
 
-    @property
-    def pages_for_pillow(self) -> list[int]:
-        """Give the pages' numbers if they are ordinary pictures, whose conversion is Pillow's."""
-        page = self._first
-        extra = page.samplesperpixel - _COLOURS.get(page.photometric, -1)
-        is_ordinary = (
+    def _wanted_pages(self) -> list[Any]:
+        listed = islice(self._file.pages, MAX_TIFF_PAGES + 1)
+        full_size = (page for page in listed if not (page.is_reduced or page.is_mask))
+        pages = list(islice(full_size, 1 if self._wanted.frames == "first" else None))
+        if self._wanted.frames != "first":
+            if len(self._file.pages) > MAX_TIFF_PAGES:
+                raise BadImage(f"has more pages than the limit of {MAX_TIFF_PAGES:,}")
+            # tifffile ends the list quietly where a page points past the end of the file.
+            layout, last_pointer = self._file.tiff, self._file.pages.next_page_offset
+            if struct.unpack_from(layout.offsetformat, self._data, last_pointer) != (0,):
+                raise BadImage('is cut short before a later page; frames="first" reads one')
+        return pages or [self._file.pages.first]
+
+    def _form(self, page: Any) -> object:
+        is_turned = self._wanted.orient and orientation_of(page) > 4
+        size = page.imagelength, page.imagewidth
+        return size[::-1] if is_turned else size, page.samplesperpixel, page.dtype, page.photometric
+
+    def is_for_pillow(self, page: Any) -> bool:
+        """Tell whether it is an ordinary image, whose pixels are to be exactly Pillow's."""
+        colours = _name(page.photometric)
+        extra_bands = page.samplesperpixel - _COLOUR_BANDS.get(colours, -1)
+        has_ordinary_samples = (
             page.sampleformat == _UNSIGNED
             and np.max(page.bitspersample) <= 8
-            and (page.planarconfig == _INTERLEAVED or page.samplesperpixel == 1)
-            and (extra == 0 or (extra == 1 and (self._has_alpha or page.photometric == _RGB)))
-            and not (page.photometric == _YCBCR and page.compression == _UNCOMPRESSED)
-            and page.compression.name in _PILLOWS_CODECS
-            and page.imagedepth == 1
+            and (extra_bands == 0 or (extra_bands == 1 and (_has_alpha(page) or colours == "RGB")))
+            and not (colours == "PALETTE" and _has_8_bit_palette(page))
         )
-        is_pillows = is_ordinary and self._wanted.channels and not self._has_one_header
-        return [each.index for each in self._pages] if is_pillows else []
+        has_ordinary_layout = (
+            (page.planarconfig == _INTERLEAVED or page.samplesperpixel == 1)
+            and page.imagedepth == 1
+            and self._stack is None
+            and all(page.databytecounts)  # A sparse file leaves out its empty tiles.
+            and not (self._file.is_bigtiff and self._file.byteorder == ">")
+        )
+        codec = _name(page.compression)
+        has_ordinary_codec = codec in _PILLOWS_CODECS and (colours, codec) != ("YCBCR", "NONE")
+        is_ordinary = has_ordinary_samples and has_ordinary_layout and has_ordinary_codec
+        return bool(is_ordinary and self._wanted.channels)
 
-    @property
-    def orientation(self) -> int:
-        found = self._first.tags.valueof(_ORIENTATION, 1)
-        return int(found) if found in range(1, 9) else 1
+    def frames_of(self, page: Any) -> Iterator[Array]:
+        """Read a page with tifffile, as it is stored. One page may hold a volume or a stack."""
+        segments = zip(page.dataoffsets, page.databytecounts, strict=True)
+        if any(start + count > len(self._data) for start, count in segments):
+            raise BadImage("is cut short")
+        stored = (page if self._stack is None else self._stack).asarray(maxworkers=1)
+        planes, _, height, width, interleaved = page.shaped
+        frames = np.moveaxis(stored.reshape(-1, *page.shaped), 1, -1)
+        frames = frames.reshape(-1, height, width, planes * interleaved)
+        for samples in frames[:1] if self._wanted.frames == "first" else frames:
+            yield _converted(samples, page, self._wanted)
 
-    def frames(self) -> Iterator[Array]:
-        """Read the pages with tifffile, as they are stored."""
-        for page in self._pages:
-            pieces = zip(page.dataoffsets, page.databytecounts, strict=True)
-            if any(start + count > len(self._data) for start, count in pieces):
-                raise BadImage("is cut short")
-            stored = (self._file.series[0] if self._has_one_header else page).asarray(maxworkers=1)
-            planes, _, height, width, interleaved = page.shaped
-            stack = np.moveaxis(stored.reshape(-1, *page.shaped), 1, -1)
-            stack = stack.reshape(-1, height, width, planes * interleaved)
-            yield from map(self._converted, stack[:1] if self._wanted.frames == "first" else stack)
 
-    @property
-    def _has_alpha(self) -> bool:
-        return self._first.extrasamples[:1] in ((_PREMULTIPLIED,), (_ALPHA,))
+def orientation_of(page: Any) -> int:
+    found = page.tags.valueof("Orientation", 1)
+    return int(found) if found in range(1, 9) else 1
 
-    def _converted(self, samples: Array) -> Array:
-        from PIL import Image
 
-        page, wanted, bands = self._first, self._wanted, samples.shape[2]
-        if wanted.channels is None:
-            return held_in(wanted.dtype, samples)
-        kind = _RGB if (page.photometric, page.compression) == (_YCBCR, _JPEG) else page.photometric
-        count = _COLOURS.get(kind, 0) + self._has_alpha
-        if kind != _RGB and bands != count:
-            raise BadImage(f"has {bands} bands that are not colours; channels=None reads them")
-        if wanted.channels == "P":
-            if _COLOURS[kind] != 1:
-                raise BadImage("holds colours, not a palette's indices or grey class numbers")
-            return held_in(wanted.dtype, samples[..., :1], "class number")
-        if samples.dtype.kind not in "ub" or samples.itemsize > 2:
-            raise BadImage(
-                "has signed, 32-bit or float samples, which have no one 8-bit value; "
-                "channels=None reads them"
-            )
+def _name(constant: Any) -> str:
+    """tifffile gives a plain number where it knows no name."""
+    return str(getattr(constant, "name", constant))
+
+
+def _has_alpha(page: Any) -> bool:
+    return page.extrasamples[:1] in ((_PREMULTIPLIED,), (_ALPHA,))
+
+
+def _has_8_bit_palette(page: Any) -> bool:
+    """Its values should have 16 bits, but some writers give 8. libtiff tells them apart thus."""
+    return bool(page.colormap.max() < 256)
+
+
+def _converted(samples: Array, page: Any, wanted: Wanted) -> Array:
+    from PIL import Image
+
+    if wanted.channels is None:
+        return held_in(wanted.dtype, samples)
+    colours, bands = _name(page.photometric), samples.shape[2]
+    if (colours, _name(page.compression), bands) == ("YCBCR", "JPEG", 3):
+        if page.planarconfig != _INTERLEAVED:  # Otherwise the JPEG decoder has converted them.
+            samples = np.asarray(_image_in("YCbCr", samples).convert("RGB"))
+        colours = "RGB"
+    count = _COLOUR_BANDS.get(colours, 0) + _has_alpha(page)
+    if colours != "RGB" and bands != count:
+        raise BadImage(f"has {bands} bands that are not colours; channels=None reads them")
+    if wanted.channels == "P":
+        if _COLOUR_BANDS[colours] != 1:
+            raise BadImage("holds colours, not a palette's indices or grey class numbers")
+        return held_in(wanted.dtype, samples[..., :1], "class number")
+    if samples.dtype.kind not in "ub" or samples.itemsize > 2:
+        raise BadImage(
+            "has signed, 32-bit or float samples, which have no one 8-bit value; "
+            "channels=None reads them"
+        )
+    if (colours, count) == ("PALETTE", 1):
+        samples, colours = _palette_of(page, wanted).take(samples[..., 0], axis=0), "RGB"
+    else:
         samples = _at_full_range(samples[..., :count], page.bitspersample)
-        if kind == _PALETTE and count == 1:
-            indices = samples[..., 0] >> (8 * samples.itemsize - page.bitspersample)
-            samples, kind = page.colormap.T[indices], _RGB
-        if kind == _CMYK and count == 4 and (samples.itemsize == 1 or wanted.dtype == np.uint8):
-            inks = (samples >> 8 * (samples.itemsize - 1)).astype(np.uint8)
-            image = Image.frombytes("CMYK", inks.shape[1::-1], inks.tobytes())
-            return wanted.widened(in_channels(image, wanted.channels))
-        if kind not in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB):
-            raise BadImage(f"holds {page.photometric.name} samples, which only channels=None reads")
-        if kind == _WHITE_IS_ZERO:
-            samples = np.dstack([~samples[..., :1], samples[..., 1:]])
-        if page.extrasamples[:1] == (_PREMULTIPLIED,):
-            samples = _straight(samples)
-        if samples.itemsize == 2:
-            return of_deep_colours(samples, wanted)
-        image = Image.fromarray(samples[..., 0] if count == 1 else samples)
-        return wanted.widened(in_channels(image, wanted.channels, wanted.background))
+    if (colours, count) == ("SEPARATED", 4) and (samples.itemsize == 1 or wanted.dtype == np.uint8):
+        inks = (samples >> 8 * (samples.itemsize - 1)).astype(np.uint8)
+        return wanted.widened(in_channels(_image_in("CMYK", inks), wanted.channels))
+    if colours not in ("MINISWHITE", "MINISBLACK", "RGB"):
+        raise BadImage(f"holds {colours} samples, which only channels=None reads")
+    if colours == "MINISWHITE":
+        samples = np.dstack([~samples[..., :1], samples[..., 1:]])
+    if page.extrasamples[:1] == (_PREMULTIPLIED,):
+        samples = _straight(samples)
+    if samples.itemsize == 2:
+        return of_deep_colours(samples, wanted)
+    image = Image.fromarray(samples[..., 0] if samples.shape[2] == 1 else samples)
+    return wanted.widened(in_channels(image, wanted.channels, wanted.background))
 
 
-_PILLOWS_CODECS = frozenset(
-    {"NONE", "CCITTRLE", "CCITTFAX3", "CCITTFAX4", "CCITT_T4", "CCITT_T6", "LZW", "OJPEG", "JPEG"}
-    | {"ADOBE_DEFLATE", "DEFLATE", "PACKBITS", "THUNDERSCAN"}
-)
+def _image_in(mode: str, samples: Array) -> Any:
+    from PIL import Image
+
+    return Image.frombytes(mode, samples.shape[1::-1], samples.tobytes())
 
 
-def _form(page: Any) -> object:
-    return page.shaped, page.dtype, page.photometric
-
-
-def _is_preview(page: Any, first: Any) -> bool:
-    """Not every writer marks a thumbnail or a pyramid's level, but its proportions show it."""
-    if page.subfiletype & 0b101:  # It is marked as reduced, or as a mask.
-        return True
-    scale = page.imagewidth / first.imagewidth
-    return bool(scale <= 0.6 and abs(page.imagelength - scale * first.imagelength) <= 2)
+def _palette_of(page: Any, wanted: Wanted) -> Array:
+    palette: Array = page.colormap.T
+    if _has_8_bit_palette(page):
+        return palette.astype(np.uint8)
+    return (palette >> 8).astype(np.uint8) if wanted.dtype == np.uint8 else palette
 
 
 def _at_full_range(samples: Array, bits: int) -> Array:

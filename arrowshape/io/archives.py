@@ -18,7 +18,7 @@ from typing import IO, Any, NamedTuple
 
 from arrowshape.errors import TensorError, prefixed, printable
 from arrowshape.io.locations import Location
-from arrowshape.support.limits import MAX_MEMBER_BYTES
+from arrowshape.support.limits import MAX_IMAGE_FILE_BYTES
 
 _SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
 _FAILURES = OSError, EOFError, KeyError, RuntimeError, tarfile.TarError, zipfile.BadZipFile
@@ -32,17 +32,19 @@ _TAR_RECORDS = (tarfile.RECORDSIZE, *(1 << power for power in range(9, 23)))
 class Member(NamedTuple):
     name: str
     size: int
+    order: int
+    """Its number in the archive's list."""
     place: int
     """Reading in this order never goes back in the archive."""
     open: Callable[[], IO[bytes] | None]
 
     def read(self) -> bytes:
-        if self.size <= MAX_MEMBER_BYTES and (file := self.open()):
+        if self.size <= MAX_IMAGE_FILE_BYTES and (file := self.open()):
             with file:
                 return file.read()
         raise TensorError(
             f"Its member {printable(self.name)} is not a file within the limit of "
-            f"{MAX_MEMBER_BYTES >> 20} MB. Filter its path out."
+            f"{MAX_IMAGE_FILE_BYTES >> 20} MB. Filter its path out."
         )
 
 
@@ -88,12 +90,16 @@ def whole_zip(file: IO[bytes]) -> zipfile.ZipFile:
 
 def _in_zip(file: IO[bytes]) -> list[Member]:
     archive = whole_zip(file)
+    files = (entry for entry in archive.infolist() if not entry.is_dir())
     return [
         Member(
-            _tidy(each.filename), each.file_size, each.header_offset, partial(archive.open, each)
+            _tidy(entry.filename),
+            entry.file_size,
+            order,
+            entry.header_offset,
+            partial(archive.open, entry),
         )
-        for each in archive.infolist()
-        if not each.is_dir()
+        for order, entry in enumerate(files)
     ]
 
 
@@ -106,10 +112,10 @@ class _Tar:
         self._check_end(len(listed))
         by_name = {_tidy(each.name): each for each in listed}
         self.members = []
-        for each in listed:
+        for order, each in enumerate(listed):
             stored = _followed(each, by_name)
             opener = partial(self._open, stored)
-            self.members.append(Member(_tidy(each.name), stored.size, stored.offset, opener))
+            self.members.append(Member(_tidy(each.name), stored.size, order, stored.offset, opener))
 
     def _check_end(self, count: int) -> None:
         """tarfile stops at any zeros or spoilt header, before a compressor's checksum."""

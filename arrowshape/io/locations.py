@@ -146,9 +146,16 @@ class Location:
             return (pa.memory_map if mapped else pa.OSFile)(os.fsencode(self.path))
         return self.filesystem.open_input_file(self.path)
 
-    def read(self) -> bytes:
+    def read(self, most_bytes: int | None = None) -> bytes:
+        """A file that is larger than `most_bytes` raises an `OSError`, and is not read."""
+
+        def check(size: int) -> None:
+            if most_bytes is not None and size > most_bytes:
+                raise OSError(f"it passes the limit of {most_bytes >> 20} MB")
+
         if not self.is_local:
-            with self.filesystem.open_input_stream(self.path, compression=None) as file:
+            with self.filesystem.open_input_file(self.path) as file:
+                check(file.size())
                 return bytes(file.read())
         # Each system call gives up the GIL and must then wait for it, so there are just four.
         descriptor = os.open(self.path, _READING)
@@ -156,6 +163,7 @@ class Location:
             status = os.fstat(descriptor)
             if not stat.S_ISREG(status.st_mode):  # A pipe would never end.
                 raise FileNotFoundError("it is not a regular file")
+            check(status.st_size)
             data = os.read(descriptor, status.st_size + 1)
             return data if len(data) == status.st_size else Path(self.path).read_bytes()
         finally:

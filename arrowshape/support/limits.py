@@ -19,5 +19,6 @@ MAX_RESIZED_SIDE = 1 << 22
 
 MAX_ONNX_BYTES = 2**31 - 2**24
 """In a model that `to_onnx` merges: what Protobuf holds, less room for the other steps."""
-MAX_MEMBER_BYTES = 1 << 28
-"""In one file of a tar or zip shard."""
+MAX_IMAGE_FILE_BYTES = 1 << 28
+"""In an image file or a file beside one, whether loose or in a tar or zip shard."""
+MAX_TIFF_PAGES = 1 << 16

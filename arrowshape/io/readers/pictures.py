@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import itertools
 import posixpath
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -12,12 +14,13 @@ from typing import NamedTuple, TypeAlias
 
 import pyarrow as pa
 
-from arrowshape.errors import TensorError, prefixed
+from arrowshape.errors import TensorError, prefixed, printable
 from arrowshape.images import formats
 from arrowshape.io.archives import Member, is_archive, members_of, unpacking
 from arrowshape.io.file_rows import FileRows
 from arrowshape.io.locations import Location, is_hidden
 from arrowshape.io.readers.base import Budget, Source
+from arrowshape.support.limits import MAX_IMAGE_FILE_BYTES
 
 _MOST_FILES = 1 << 12
 Contents: TypeAlias = Sequence[bytes | None]
@@ -84,10 +87,13 @@ class Pictures(Source):
     def _read_loose(self, files: Sequence[Location], at: int) -> Contents:
         file = self._found(files[at])
         others = self._location.companions(file) if self._location.beside else ()
-        return read_file(file), *(read_file(each) if each.exists() else None for each in others)
+        read = partial(read_file, most_bytes=MAX_IMAGE_FILE_BYTES)
+        return read(file), *(read(other) if other.exists() else None for other in others)
 
     def _listing(self, archive: Location, members: Sequence[Member]) -> Listing:
-        by_name = {each.name: each for each in members}
+        by_name: dict[str, list[Member]] = defaultdict(list)
+        for member in members:
+            by_name[member.name].append(member)
         pictures = [
             each
             for each in members
@@ -95,14 +101,33 @@ class Pictures(Source):
         ]
 
         def read(at: int) -> Contents:
-            stem = posixpath.splitext(pictures[at].name)[0]
-            row = [pictures[at], *(by_name.get(f"{stem}.{each}") for each in self._location.beside)]
+            image = pictures[at]
             with prefixed(str(archive)), unpacking():
+                row = [
+                    image,
+                    *(_sidecar(image, suffix, by_name) for suffix in self._location.beside),
+                ]
                 in_order = sorted(filter(None, row), key=lambda each: each.place)
                 contents = {each.name: each.read() for each in in_order}
             return [each and contents[each.name] for each in row]
 
         return Listing([f"{path_text(archive)}/{_as_text(each.name)}" for each in pictures], read)
+
+
+def _sidecar(image: Member, suffix: str, by_name: Mapping[str, Sequence[Member]]) -> Member | None:
+    """A name may occur twice in an archive. A lone image takes the latest, as tar would."""
+    name = f"{posixpath.splitext(image.name)[0]}.{suffix}"
+    images, sidecars = by_name[image.name], by_name.get(name, ())
+    if not sidecars:
+        return None
+    if len(images) == 1:
+        return sidecars[-1]
+    if len(images) != len(sidecars):
+        raise TensorError(
+            f"It holds {printable(image.name)} {len(images)} times and {printable(name)} "
+            f"{len(sidecars)}, so they cannot be paired. Pack it again with a name for each."
+        )
+    return sidecars[bisect_left(images, image.order, key=lambda member: member.order)]
 
 
 def path_text(file: Location) -> str:
@@ -114,9 +139,9 @@ def _as_text(name: str) -> str:
     return name.encode(errors="backslashreplace").decode()
 
 
-def read_file(file: Location) -> bytes:
+def read_file(file: Location, most_bytes: int | None = None) -> bytes:
     try:
-        return file.read()
+        return file.read(most_bytes)
     except OSError as error:
         raise TensorError(
             f"{file} cannot be read ({error}). Mend it, or filter its path out."

@@ -6,7 +6,7 @@ Polars panics when a left or right join takes rows from such a column. Delete th
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Collection
 from functools import wraps
 from typing import Any
 
@@ -23,25 +23,30 @@ def _holds_tensors(dtype: object) -> bool:
     return isinstance(dtype, pl.BaseExtension) and is_tensor_extension(dtype.ext_name())
 
 
-def _safe(frame: Any) -> Any:
-    """Polars goes by chunk only if all columns share theirs, so joining a narrow one will do."""
-    if not isinstance(frame, pl.DataFrame) or not any(map(_holds_tensors, frame.dtypes)):
+def _safe(frame: Any, taken: Collection[str] = ()) -> Any:
+    """Polars goes by chunk only if all columns share theirs, so joining a narrow one will do.
+
+    `taken` names the columns that take part, unless all do.
+    """
+    if not isinstance(frame, pl.DataFrame):
         return frame
-    if all(each.n_chunks() == 1 for each in frame if _holds_tensors(each.dtype)):
+    columns = [column for column in frame if not taken or column.name in taken]
+    if not any(column.n_chunks() > 1 and _holds_tensors(column.dtype) for column in columns):
         return frame
-    narrowest = min(frame, key=lambda each: each.estimated_size())
+    narrowest = min(columns, key=lambda column: column.estimated_size())
     return frame.with_columns(narrowest.rechunk())
 
 
-def _guarded(method: Callable[..., pl.DataFrame]) -> Callable[..., pl.DataFrame]:
-
-    @wraps(method)
-    def guarded(self: pl.DataFrame, other: Any, *args: Any, **options: Any) -> pl.DataFrame:
-        return method(_safe(self), _safe(other), *args, **options)
-
-    return guarded
-
-
 def install() -> None:
-    for name in ("join", "update"):
-        setattr(pl.DataFrame, name, _guarded(getattr(pl.DataFrame, name)))
+    join, update = pl.DataFrame.join, pl.DataFrame.update
+
+    @wraps(join)
+    def guarded_join(self: pl.DataFrame, other: Any, *args: Any, **options: Any) -> Any:
+        return join(_safe(self), _safe(other), *args, **options)
+
+    @wraps(update)
+    def guarded_update(self: pl.DataFrame, other: Any, *args: Any, **options: Any) -> Any:
+        return update(_safe(self), _safe(other, self.columns), *args, **options)
+
+    pl.DataFrame.join = guarded_join  # type: ignore[method-assign]
+    pl.DataFrame.update = guarded_update  # type: ignore[method-assign]

@@ -7,17 +7,15 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar, cast
 
-import numpy as np
 import polars as pl
 
 from arrowshape.columns.chunks import Column
 from arrowshape.columns.ndarray import to_numpy
 from arrowshape.engine.apply import apply_steps
-from arrowshape.engine.expression import Chained
 from arrowshape.engine.steps import Chain, Step
 from arrowshape.errors import TensorError, import_extra, shown
 from arrowshape.methods import Verbs
-from arrowshape.operators import applied
+from arrowshape.operators import WithOperators
 from arrowshape.preview import DEFAULT_ROWS, contact_sheet
 from arrowshape.support.arrays import Array
 from arrowshape.verbs.arguments import not_negative
@@ -25,12 +23,9 @@ from arrowshape.verbs.declaring import Result
 from arrowshape.verbs.layout import stacking
 from arrowshape.verbs.math.aggregation import aggregated
 from arrowshape.verbs.math.evaluation import along_rows, evaluated, stacked
-from arrowshape.verbs.math.operators import UFUNCS
 from arrowshape.verbs.operands import SERIES_IS_AMBIGUOUS, GivenColumn
 
 Typed = TypeVar("Typed", bound=pl.Expr)
-
-_BINARY = ("add", "sub", "mul", "truediv", "pow")
 
 
 class _Namespace(Verbs[Result]):
@@ -59,9 +54,7 @@ class _Namespace(Verbs[Result]):
         )
 
     def _like(self, result: Any) -> Result:
-        return cast(
-            Result, TensorExpr.of(result) if isinstance(self._column, TensorExpr) else result
-        )
+        return cast(Result, TensorExpr.from_verb(result) if isinstance(result, pl.Expr) else result)
 
     def _by_polars(self, build: Callable[[pl.Expr], pl.Expr]) -> Result:
         column = self._column
@@ -159,35 +152,8 @@ class ExprTensor(_Namespace[Typed]):
     """`Expr.tensor`. Verbs that follow each other run in one callback."""
 
 
-def _operator(name: str, *, is_reflected: bool = False) -> Callable[[TensorExpr, Any], TensorExpr]:
-    return lambda column, other: TensorExpr.of(applied(column, name, other, is_reflected))
-
-
-class TensorExpr(Chained):
+class TensorExpr(WithOperators):
     """An expression whose operators take tensors, and whose `.tensor` type checkers know."""
-
-    __add__, __radd__ = _operator("add"), _operator("add", is_reflected=True)
-    __sub__, __rsub__ = _operator("sub"), _operator("sub", is_reflected=True)
-    __mul__, __rmul__ = _operator("mul"), _operator("mul", is_reflected=True)
-    __truediv__, __rtruediv__ = _operator("truediv"), _operator("truediv", is_reflected=True)
-    __pow__, __rpow__ = _operator("pow"), _operator("pow", is_reflected=True)
-
-    def __neg__(self) -> TensorExpr:
-        return TensorExpr.of(applied(self, "neg"))
-
-    def __array_ufunc__(
-        self, ufunc: Callable[..., Any], method: str, *inputs: Any, **options: Any
-    ) -> pl.Expr:
-        """NumPy comes here for `array * column`."""
-        name = next((name for name in _BINARY if UFUNCS[name] is ufunc), None)
-        if (
-            name
-            and method == "__call__"
-            and not options
-            and isinstance(inputs[0], np.ndarray | np.generic)
-        ):
-            return TensorExpr.of(applied(self, name, inputs[0], True))
-        return super().__array_ufunc__(ufunc, method, *inputs, **options)
 
     @property
     def tensor(self) -> ExprTensor[TensorExpr]:
@@ -196,9 +162,6 @@ class TensorExpr(Chained):
     def pipe(self, function: Any, *args: Any, **kwargs: Any) -> TensorExpr:  # type: ignore[override]
         result = function(self, *args, **kwargs)
         return TensorExpr.of(result) if isinstance(result, pl.Expr) else result
-
-    def alias(self, name: str) -> TensorExpr:
-        return TensorExpr.of(super().alias(name))
 
 
 def stack(*columns: str | pl.Expr) -> TensorExpr:
@@ -219,7 +182,7 @@ def stack(*columns: str | pl.Expr) -> TensorExpr:
     if not columns or not all(isinstance(each, str | pl.Expr) for each in columns):
         raise TensorError(f"stack takes one or more names or expressions, not {shown(columns)}.")
     exprs = [pl.col(each) if isinstance(each, str) else each for each in columns]
-    return TensorExpr.of(pl.struct(exprs).pipe_with_dtype(partial(stacked, exprs)))
+    return TensorExpr.from_verb(pl.struct(exprs).pipe_with_dtype(partial(stacked, exprs)))
 
 
 def col(name: str | Sequence[str], *more_names: str) -> TensorExpr:

@@ -15,6 +15,7 @@ from arrowshape.engine.tables import Table, TableJob
 from arrowshape.errors import TensorError, shown
 from arrowshape.methods import Verbs
 from arrowshape.models import predict as scoring
+from arrowshape.operators import with_operators
 from arrowshape.types.spec import TensorSpec
 from arrowshape.verbs import saved
 from arrowshape.verbs.declaring import VERBS, P, Verb
@@ -77,7 +78,7 @@ class Pipeline(Verbs["Pipeline"]):
             An expression, a Series, a pyarrow array or a rows-first NumPy array, which has no
             names until `retype` gives them. Or a dict of those, for a model's several inputs.
         """
-        return apply_steps(self._steps, column)  # type: ignore[no-any-return]
+        return with_operators(apply_steps(self._steps, column))  # type: ignore[no-any-return]
 
     def transform(self, table: Kind, column: str, *, output: str | None = None) -> Kind:
         """Transform one column of a pyarrow Table, RecordBatch or RecordBatchReader.
@@ -234,7 +235,7 @@ def _on_a_column(verb: Verb[P]) -> Callable[Concatenate[Any, P], Any]:
         dict of them, by the names of the model's inputs. The other arguments are those of the verb
         `predict`. On NumPy, several outputs come as a dict, and variable sizes as a list of arrays.
         """
-        return apply_steps(Chain([verb.step(*args, **kwargs)]), column)
+        return with_operators(apply_steps(Chain([verb.step(*args, **kwargs)]), column))
 
     return cast("Callable[Concatenate[Any, P], Any]", verb.wrapping(function, "column"))
 

@@ -151,6 +151,16 @@ def test_the_guard_copies_no_tensors_and_leaves_other_frames_alone():
     assert joins._safe(others := events("array")) is others
 
 
+def test_update_is_guarded_whichever_columns_take_part():
+    def rows(ids):
+        return pl.DataFrame({"id": ids, "x": ash.from_numpy(np.outer(ids, [1, 1, 1]))})
+
+    newer = pl.concat([rows([1, 2]), rows([3, 4])], rechunk=False)
+    flags = pl.concat([pl.Series([True, True])] * 2, rechunk=False)
+    newer = newer.with_columns(X.tensor.mul(10), unused=flags)
+    assert rows([3, 9]).update(newer, on="id")["x"].to_list() == [[30] * 3, [9] * 3]
+
+
 def test_a_frame_of_tensors_alone_is_joined():
     frame = events("ours").select("x")
     found = pl.DataFrame({"k": [2.0, -1.0]}).join(
@@ -260,3 +270,53 @@ def test_operators_fuse_with_verbs_and_check_as_they_do():
         "x",
         None,
     )
+
+
+BYTES = pl.DataFrame(
+    {"x": np.array([[200, 100], [3, 1]], "uint8"), "n": np.uint8([100, 1]), "g": 0}
+)
+
+
+@pytest.mark.parametrize("engine", ["in-memory", "streaming"])
+@pytest.mark.parametrize("col", [ash.col, pl.col])
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "x.tensor.max() + x.tensor.min()",
+        "x.tensor.min() - x.tensor.max()",
+        "x.tensor.flip(0) + 100",
+        "100 - x.tensor.max()",
+        "n + x.tensor.max()",
+        "(x.tensor.min() + 1) * 3",
+        "x.tensor.max() ** 2",
+        "x.tensor.max().alias('most').over('g') * n",
+        "x.pipe(ash.Pipeline().max()) * 2",
+        "x.tensor.max_rows() * 2",
+    ],
+)
+def test_an_operator_on_what_a_verb_gives_never_wraps(formula, col, engine):
+    result = eval(formula, {"x": col("x"), "n": col("n"), "ash": ash})
+    with pytest.raises(ash.TensorError, match="does not fit UInt8"):
+        BYTES.lazy().select(result).collect(engine=engine)
+
+
+@pytest.mark.parametrize(
+    "formula", ["m + 300", "m - n", "n + m // 2", "m * 0.5", "m / 3", "f - 1", "m - m.min()"]
+)
+def test_an_operator_that_fits_gives_what_polars_gives(formula):
+    frame = pl.concat([BYTES, BYTES.clear(1)], rechunk=False)
+    verbs = {"m": ash.col("x").tensor.max().alias("m"), "f": X.tensor.flip(0).alias("f")}
+    plain = frame.with_columns(**verbs)
+    ours = eval(formula, verbs | {"n": pl.col("n")})
+    theirs = eval(formula, {name: pl.col(name) for name in "mfn"})
+    for query in (
+        lambda rows, value: rows.select(value),
+        lambda rows, value: rows.group_by("g").agg(value).sort("g"),
+    ):
+        found, expected = query(frame, ours), query(plain, theirs)
+        assert (found.schema, found.rows()) == (expected.schema, expected.rows())
+
+
+def test_large_integers_that_cancel_are_not_taken_as_wrapped():
+    frame = pl.DataFrame({"x": np.array([[2**62 + 1001, 2**62 + 1]])})
+    assert frame.select(X.tensor.max() - X.tensor.min()).item() == 1000

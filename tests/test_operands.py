@@ -127,6 +127,9 @@ def test_slices_flips_and_the_other_reductions(storage):
         "{{1,2,3},{4,5,6}}",
         " (1.0, 2e0, +3, 4, 5., 6,)\n",
         "[[1. 2. 3.]\n [4. 5. 6.]]",
+        str([list(row) for row in np.arange(1, 7, dtype="float32").reshape(2, 3)]),
+        str(list(np.arange(1, 7, dtype="uint8").reshape(2, 3))),
+        repr(np.arange(1.0, 7).reshape(2, 3)),
     ],
 )
 @pytest.mark.parametrize("shape", [(2, 3), (None, 3)])
@@ -134,6 +137,14 @@ def test_text_as_tools_print_it(text, shape):
     for dtype in ("float16", "float64") + (() if "e0" in text else ("uint8",)):
         found = pl.Series([None, text]).tensor.retype(ash.TensorSpec(dtype, shape))
         assert rows_of(found) == [None, [[1, 2, 3], [4, 5, 6]]]
+
+
+@pytest.mark.parametrize("size", [None, 7, 2000])
+def test_text_that_numpy_abridged_is_refused_with_that_cause(size):
+    texts = pl.Series([str(np.arange(2000)), repr(np.arange(2000))])
+    for row in range(2):
+        with pytest.raises(ash.TensorError, match=r'"\.\.\." in the place.*tolist'):
+            texts[row : row + 1].tensor.retype(ash.TensorSpec("int64", [size]))
 
 
 def npy(values, **options):

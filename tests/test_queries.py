@@ -51,6 +51,12 @@ def test_texts_are_batched_by_length_and_come_back_in_order(engine):
     assert max(map(len, calls)) == 16
 
 
+def test_zero_and_minus_zero_share_no_prediction():
+    signs = X.predict(np.signbit)
+    negated = pl.LazyFrame({"x": np.zeros((2, 1))}).with_columns(first=signs, x=X.mul(-1))
+    assert negated.select("first", second=signs).collect().row(0) == ([False], [True])
+
+
 def rows(count=100):
     return pl.DataFrame(
         {"x": stored(np.arange(2.0 * count).reshape(-1, 2)), "key": np.arange(count) % 10}

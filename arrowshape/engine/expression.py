@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -85,9 +85,22 @@ def resolved(steps: Chain, inputs: Sequence[tuple[pl.Expr, pl.DataType]]) -> pl.
         exprs = [pl.struct(fields), *(each for at, each in enumerate(exprs) if at not in zipped)]
     # Within groups, Polars cannot collect a callback's results of an extension type over binary.
     storage = output.ext_storage() if isinstance(output, pl.BaseExtension) else output
-    result = pl.map_batches([*exprs, _MAY_FAIL], callback, storage, is_elementwise=True)
-    result = with_dtype(result, output)
+    result = with_dtype(fallible_map(exprs, callback, storage), output)
     return result.alias(name) if zipped and name is not None else result
+
+
+def fallible_map(
+    inputs: Sequence[pl.Expr], function: Callable[[Sequence[pl.Series]], pl.Series], dtype: Any
+) -> pl.Expr:
+    """Call a function that goes row by row, and may raise."""
+    callback = partial(_without_last_column, function)
+    return pl.map_batches([*inputs, _MAY_FAIL], callback, dtype, is_elementwise=True)
+
+
+def _without_last_column(
+    function: Callable[[Sequence[pl.Series]], pl.Series], columns: Sequence[pl.Series], **_: object
+) -> pl.Series:
+    return function(columns[:-1])
 
 
 def _divided(
@@ -159,8 +172,8 @@ class _Callback:
                 query.predictions.register(key, self)
                 self._heads.append((end, count, key))
 
-    def __call__(self, given: Sequence[pl.Series], **_: object) -> pl.Series:
-        columns = list(given[:-1])
+    def __call__(self, given: Sequence[pl.Series]) -> pl.Series:
+        columns = list(given)
         if self._zipped:
             fields = columns.pop(0).struct.unnest()
             for at, each in zip(self._zipped, fields, strict=True):

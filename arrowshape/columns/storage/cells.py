@@ -69,6 +69,14 @@ class Text(Storage):
 
     def read(self, array: pa.Array, column: ColumnType) -> Tensors:
         texts = fixed(Scalars().read(array, column)).values
+        is_abridged = flat.numbers(pc.match_substring(texts, "...").fill_null(False))
+        if len(rows := np.flatnonzero(is_abridged)):
+            raise Misfits(
+                'has "..." in the place of most of its values, as NumPy prints a long array. They '
+                "are lost, so write the text again from array.tolist(), or use Parquet.",
+                rows,
+            )
+        texts = _without_numpys_names(texts, len(column.shape))
         # Few rows differ in their brackets and commas, so each outline is parsed once.
         outlines = pc.replace_substring_regex(texts, f"[^{_BETWEEN}]+", "0").dictionary_encode()
         found = [_outline_shape(each, column.shape) for each in outlines.dictionary.to_pylist()]
@@ -87,6 +95,17 @@ class Text(Storage):
         with in_rows(lambda at: np.searchsorted(np.cumsum(shapes.prod(1)), at, "right")):
             values = _numbers(words, column.value_type)
         return narrowed(Ragged(values, shapes, valid), column.shape)
+
+
+def _without_numpys_names(texts: pa.Array, rank: int) -> pa.Array:
+    """In a list, NumPy prints `np.float32(0.5)`, `np.True_` and `array([1.], dtype=float32)`."""
+    if not pc.any(pc.match_substring_regex(texts, r"np\.|array\(")).as_py():
+        return texts
+    texts = pc.replace_substring_regex(texts, r"np\.(True|False)_", r"\1")
+    texts = pc.replace_substring_regex(texts, r"np\.(?:u?int|float)\d+\(([^()]*)\)", r"\1")
+    for _ in range(rank):  # An array of objects holds more arrays.
+        texts = pc.replace_substring_regex(texts, r"array\(([^()]*\])(?:,\s*dtype=\w+)?\)", r"\1")
+    return texts
 
 
 def _outline_shape(outline: str, shape: Shape) -> tuple[int, ...] | None:

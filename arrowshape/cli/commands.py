@@ -26,7 +26,7 @@ from arrowshape.jobs import overlap
 from arrowshape.jobs.backfill import Backfill
 from arrowshape.jobs.on_ray import run_tasks
 from arrowshape.jobs.refresh import call
-from arrowshape.pipeline import Pipeline, with_devices
+from arrowshape.pipeline import Pipeline, steps_of, with_devices
 from arrowshape.preview import contact_sheet
 from arrowshape.support import parsing
 
@@ -117,10 +117,13 @@ def export(arguments: Namespace) -> None:
     target = located(arguments.target, "TARGET")
     if target.exists() and not arguments.overwrite:
         raise TensorError(f"{target} exists. Pass --overwrite to replace it.")
+    steps = _steps_from(arguments)
     read = [located(arguments.model, "--model")] if arguments.model else []
+    for step in steps_of(steps):  # A model's weights may lie in files of their own.
+        read += [Location(str(file)) for model in step.resources for file in model.load().files]
     if read:
-        overlap.check_files([(read[0], target)], None)
-    model = _steps_from(arguments).to_onnx(spec_from(arguments.spec))
+        overlap.check_files([(file, target) for file in read], None)
+    model = steps.to_onnx(spec_from(arguments.spec))
     remove_leftovers([target])
     access = access_for(read, target)
     with atomically(target, overwrite=arguments.overwrite, access=access) as file:

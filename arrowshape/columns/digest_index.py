@@ -47,16 +47,18 @@ class DigestIndex:
 
     def first_positions(self) -> Array:
         """Give, for each of its own digests, the position at which that digest first occurs."""
-        prefixes = self._entries & ~self._position_bits
-        follows_its_like = np.flatnonzero(prefixes[1:] == prefixes[:-1]) + 1
-        candidates = (self._entries[follows_its_like] & self._position_bits).view(np.int64)
-        positions = np.arange(len(self))
+        positions, candidates = np.arange(len(self)), self._candidates_for_repeats()
         positions[candidates] = self.find(self.digests[candidates])
         return positions
 
     def repeats(self) -> Array:
         """Give the positions of the digests that also occur earlier."""
-        return np.flatnonzero(self.first_positions() != np.arange(len(self)))
+        candidates = self._candidates_for_repeats()
+        return np.sort(candidates[self.find(self.digests[candidates]) != candidates])
+
+    def _candidates_for_repeats(self) -> Array:
+        follows_its_like = (self._entries[1:] ^ self._entries[:-1]) <= self._position_bits
+        return np.asarray(self._entries[1:][follows_its_like] & self._position_bits).view(np.int64)
 
     def _find(self, wanted: Digests, found: Array) -> None:
         # In sorted order, one search finds in the cache what the last one read.

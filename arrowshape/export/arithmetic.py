@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from arrowshape.engine.actions import Convert
 from arrowshape.errors import TensorError
 from arrowshape.export.translation import EXACT_IN_FLOATS, of_size, require_fit, translated
-from arrowshape.export.values import BOOL, DOUBLE, INT64, SINGLE, Bounds, Value
+from arrowshape.export.values import (
+    BOOL,
+    DOUBLE,
+    INT64,
+    SINGLE,
+    Bounds,
+    Value,
+    nan_where,
+    working_type,
+)
 from arrowshape.support.arrays import Array, DType
 from arrowshape.verbs.math.operators import UFUNCS, OnEachPair, OnEachValue
 from arrowshape.verbs.math.values import Quantization, RequireFit
@@ -33,9 +42,10 @@ def converted(value: Value, dtype: DType) -> Value:
         require_fit(value.bounds, dtype)
         value = _without_nan(value, f"NaN cannot be cast to {dtype}")
     if dtype == BOOL:
-        return value.astype(BOOL)
+        # Runtimes differ in what a cast makes of NaN.
+        return cast(Value, value != 0) if value.may_hold_nan else value.astype(BOOL)
     bounds = np.array(value.bounds, value.dtype).astype(dtype)
-    return value.astype(dtype).within(Bounds.around(bounds))
+    return value.astype(dtype).within(Bounds.around(bounds), is_free_of_nan=not value.may_hold_nan)
 
 
 def ordered(value: Value) -> Value:
@@ -53,11 +63,19 @@ def _on_each_value(action: OnEachValue, value: Value) -> Value:
         if value.dtype.kind == "i":
             require_fit(bounds, value.dtype)
         return value if value.dtype.kind in "ub" else abs(value).within(bounds)
-    exact: Any = value.astype(action.dtype).astype(DOUBLE)
-    if action.verb == "sigmoid":
-        return (1 / (1 + np.exp(-exact))).astype(action.dtype).within(Bounds(0, 1))  # type: ignore[no-any-return]
-    result = np.exp(exact) if action.verb == "exp" else np.log(exact) / math.log(action.base)
-    return result.astype(action.dtype)  # type: ignore[no-any-return]
+    floats: Any = value.astype(action.dtype).astype(working_type(action.dtype))
+    if action.verb == "log":
+        result = np.log(floats) / math.log(action.base)
+    else:
+        result = floats.made("Sigmoid" if action.verb == "sigmoid" else "Exp")
+    kept: Value = keeping_nan(value, result).astype(action.dtype)
+    return kept.within(Bounds(0, 1) if action.verb == "sigmoid" else None)
+
+
+def keeping_nan(given: Value, result: Value) -> Any:
+    if not given.may_hold_nan:
+        return result
+    return nan_where(np.isnan(given), result).within(result.known_bounds)
 
 
 @translated.register
@@ -65,14 +83,13 @@ def _on_each_pair(action: OnEachPair, value: Value) -> Any:
     ufunc, dtype = UFUNCS[action.verb], action.dtype
     value, constants = laid_along(action.operand, value)
     if dtype.kind == "f" and ufunc is np.power:
-        exact = value.astype(dtype).astype(DOUBLE)
-        return (exact ** constants.astype(DOUBLE)).astype(dtype)
+        return value.astype(dtype) ** constants.astype(dtype)
     if dtype.kind == "f":
         return _on_floats(ufunc, converted(value, dtype), constants.astype(dtype))
     if dtype == BOOL:
         if constants.dtype == np.uint64:
             require_fit(Bounds.around(constants), INT64)
-        return ufunc(ordered(value), constants)
+        return ufunc(ordered(value), _as_compared(ufunc, constants, value.dtype))
     theirs = Bounds.around(constants.min(), constants.max())
     if ufunc is np.power:
         return _integer_power(value, constants, theirs, dtype)
@@ -82,6 +99,19 @@ def _on_each_pair(action: OnEachPair, value: Value) -> Any:
         return _clipped(ufunc, value.astype(dtype), constants.astype(dtype)).within(bounds)
     # A step on the way may wrap, and the result is still right, since it fits.
     return ufunc(value.astype(dtype), constants.astype(dtype)).within(bounds)
+
+
+@np.errstate(over="ignore")
+def _as_compared(ufunc: np.ufunc, constants: Array, own: DType) -> Array:
+    """Give float32 constants that compare just as wider ones do, if float32 holds the values."""
+    if not np.can_cast(own, SINGLE) or np.result_type(own, constants.dtype) != DOUBLE:
+        return constants
+    nearest = constants.astype(SINGLE)
+    if ufunc in (np.equal, np.not_equal):
+        return np.where(nearest == constants, nearest, np.float32("nan"))
+    if ufunc in (np.greater, np.less_equal):
+        return np.where(nearest > constants, np.nextafter(nearest, -np.inf), nearest)
+    return np.where(nearest < constants, np.nextafter(nearest, np.inf), nearest)
 
 
 def _clipped(ufunc: np.ufunc, value: Value, bound: Array) -> Any:
@@ -96,7 +126,8 @@ def _integer_power(value: Value, exponents: Array, theirs: Bounds, dtype: DType)
     largest = max(value.bounds.magnitude, 1) ** min(theirs.high, 64) if theirs.high else 1
     bounds = Bounds(-largest if value.bounds.low < 0 else 0, min(largest, 2**200))
     require_fit(Bounds(max(bounds.low, -(2**200)), bounds.high), dtype, EXACT_IN_FLOATS)
-    powers: Any = value.astype(DOUBLE) ** exponents.astype(DOUBLE)
+    work = SINGLE if largest <= 1 << 16 else DOUBLE  # Runtimes' powers lose the last few bits.
+    powers: Any = value.astype(work) ** exponents.astype(work)
     return np.rint(powers).astype(dtype).within(bounds)
 
 
@@ -106,7 +137,10 @@ def _on_floats(ufunc: np.ufunc, value: Value, constants: Any) -> Value:
     corners = ufunc.outer(np.array(value.bounds, value.dtype), theirs)
     is_unbounded = ufunc is np.divide and theirs[0] <= 0 <= theirs[1]
     result: Value = ufunc(value, _in_long_runs(constants, value))
-    return result.within(None if is_unbounded else Bounds.around(corners))
+    if ufunc in (np.maximum, np.minimum):
+        result = keeping_nan(value, result)
+    is_finite = not (value.may_hold_nan or is_unbounded) and bool(np.isfinite(corners).all())
+    return result.within(None if is_unbounded else Bounds.around(corners), is_free_of_nan=is_finite)
 
 
 def _in_long_runs(constants: Array, value: Value) -> Any:
@@ -145,12 +179,14 @@ def _quantization(action: Quantization, value: Value) -> Any:
 def _require_fit(action: RequireFit, value: Any) -> Any:
     dtype = action.dtype
     if dtype.kind == "f":
-        narrowed = abs(value.astype(dtype))
-        is_lost = (narrowed == math.inf) & (abs(value.astype(DOUBLE)) < math.inf)
+        # A runtime may keep a wider type than it is told, so the cast itself would not show this.
+        limits, magnitudes = np.finfo(dtype), abs(value.astype(np.result_type(value.dtype, SINGLE)))
+        overflow = (float(limits.max) + 2.0**limits.maxexp) / 2
+        is_lost = (magnitudes >= overflow) & (magnitudes < math.inf)
         return value.unless(is_lost, f"A value would be infinite as {dtype}")
     kept = value != 0 if dtype == BOOL else np.floor(value)
     return value.unless(kept != value, f"A value would be truncated as {dtype}")
 
 
 def _without_nan(value: Value, reason: str) -> Value:
-    return value.unless(value.dtype.kind == "f" and np.isnan(value), reason)
+    return value.unless(value.may_hold_nan and np.isnan(value), reason)

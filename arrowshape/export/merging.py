@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from arrowshape.support.arrays import DType
 from arrowshape.support.limits import MAX_ONNX_BYTES
 
 _STANDARD_DOMAINS = ("", "ai.onnx.ml")
+_TOO_LARGE = "Its weights pass the 2 GB that one ONNX file holds. Export the other steps alone."
 _CONVERT_IT = "Export the model again at the opset {}, and give that."
 
 
@@ -58,14 +60,13 @@ def _prepared(call: Call, graph: Graph) -> Any:
     origin: Any = loaded.origin
     files = [] if isinstance(origin, bytes) else [Path(origin), *loaded.files]
     if sum(each.stat().st_size for each in {*map(Path.resolve, files)}) > MAX_ONNX_BYTES:
-        raise TensorError(
-            "Its weights pass the 2 GB that one ONNX file holds. Export the other steps alone."
-        )
+        raise TensorError(_TOO_LARGE)
     if loaded.has_external_weights and not files:
         raise TensorError("Its weights are in other files. Give predict the model's path.")
     model = onnx.load(files[0]) if files else onnx.load_model_from_string(origin)
+    _make_weights_dense(onnx, model.graph)
     if model.functions:
-        model = import_extra("onnx.inliner", "onnx").inline_local_functions(model)
+        model = _inlined(onnx, model)
     if loaded.opset not in (0, graph.opsets[""]):
         model = _converted(call, model, graph)
     for node in model.graph.node:
@@ -76,6 +77,38 @@ def _prepared(call: Call, graph: Graph) -> Any:
     model.graph.node.extend(nodes)
     _adopt_domains(model, graph)
     return model
+
+
+def _make_weights_dense(onnx: Any, body: Any) -> None:
+    """Standard operators take no sparse tensors, and only onnxruntime expands them as it loads."""
+    for sparse in body.sparse_initializer:
+        values, places = map(onnx.numpy_helper.to_array, (sparse.values, sparse.indices))
+        if math.prod(sparse.dims) * values.itemsize > MAX_ONNX_BYTES:
+            raise TensorError(_TOO_LARGE)
+        dense = np.zeros(sparse.dims, values.dtype)
+        flat_places = places if places.ndim == 1 else np.ravel_multi_index(places.T, dense.shape)
+        dense.flat[flat_places] = values
+        body.initializer.append(onnx.numpy_helper.from_array(dense, sparse.values.name))
+    body.ClearField("sparse_initializer")
+    for node in body.node:
+        for inner in bodies_of(node):
+            _make_weights_dense(onnx, inner)
+
+
+def _inlined(onnx: Any, model: Any) -> Any:
+    """Replace calls of the model's own functions by their nodes.
+
+    A function may import an older opset only if its operators are the same in the model's. So it
+    can take the model's, without which the inliner would pass over it.
+    """
+    versions = {_domain(opset): opset.version for opset in model.opset_import}
+    for function in model.functions:
+        for opset in function.opset_import:
+            if _domain(opset) not in versions:
+                versions[_domain(opset)] = opset.version
+                model.opset_import.append(onnx.helper.make_opsetid(opset.domain, opset.version))
+            opset.version = versions[_domain(opset)]
+    return import_extra("onnx.inliner", "onnx").inline_local_functions(model)
 
 
 def _domain(holder: Any) -> str:

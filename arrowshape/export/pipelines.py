@@ -173,15 +173,16 @@ def _finished(
     }
     for name, value in outputs.items():
         graph.alias(value.name, name)
-    model = graph.model(
-        *(
-            [
-                ports.port_for(name, value, columns[name].stored if name in columns else None)
-                for name, value in side.items()
-            ]
-            for side, columns in ((inputs, sources), (outputs, results))
-        )
-    )
+    pixel_format = ports.pixel_format_of(sources)
+
+    def described(values: Mapping[str, Value], columns: Mapping[str, ColumnType]) -> list[Any]:
+        specs = {name: column.stored for name, column in columns.items()}
+        return [
+            ports.port_for(name, value, specs.get(name), pixel_format)
+            for name, value in values.items()
+        ]
+
+    model = graph.model(described(inputs, sources), described(outputs, results))
     model.producer_name, model.producer_version = "arrowshape", __version__
     graph.onnx.helper.set_model_props(model, ports.properties(sources, results))
     try:

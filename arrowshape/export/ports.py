@@ -14,14 +14,20 @@ from arrowshape.types.spec import TensorSpec
 _FORMAT_WORDS = {tuple(labels): word.capitalize() for word, labels in PIXEL_FORMATS.items()}
 
 
-def port_for(name: str, value: Value, spec: TensorSpec | None) -> Any:
+def pixel_format_of(inputs: Mapping[str, ColumnType]) -> str:
+    """ONNX has one pixel format for a whole model, so there is none if the inputs differ."""
+    formats = {_pixel_format(column.stored) for column in inputs.values()} - {""}
+    return formats.pop() if len(formats) == 1 else ""
+
+
+def port_for(name: str, value: Value, spec: TensorSpec | None, pixel_format: str) -> Any:
     dims = (spec and spec.dims) or range(value.ndim - 1)
     sizes = [
         "rows",
         *(size or f"{name}_{dim}" for size, dim in zip(value.sizes[1:], dims, strict=True)),
     ]
     port = value.graph.port(name, value.dtype, sizes, "", ["DATA_BATCH", *map(_role, dims)])
-    if _pixel_format(spec):
+    if pixel_format and _pixel_format(spec) == pixel_format:
         port.type.denotation = "IMAGE"
     return port
 
@@ -35,8 +41,8 @@ def properties(
         for name, column in (*inputs.items(), *outputs.items())
         if column.stored and column.stored.dims
     }
-    formats = {_pixel_format(column.stored) for column in inputs.values()} - {""}
-    return found | ({"Image.BitmapPixelFormat": formats.pop()} if len(formats) == 1 else {})
+    pixel_format = pixel_format_of(inputs)
+    return found | ({"Image.BitmapPixelFormat": pixel_format} if pixel_format else {})
 
 
 def _role(dim: str | int) -> str:

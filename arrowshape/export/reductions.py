@@ -1,4 +1,4 @@
-"""Actions and ops along whole axes. Sums are made in float64."""
+"""Actions and ops along whole axes. They work in the result's own type, or float32 for float16."""
 
 from __future__ import annotations
 
@@ -10,7 +10,16 @@ import numpy as np
 
 from arrowshape.export.arithmetic import laid_along, ordered
 from arrowshape.export.translation import EXACT_IN_FLOATS, as_rows, of_size, require_fit, translated
-from arrowshape.export.values import DOUBLE, INT64, Bounds, Value, working_type
+from arrowshape.export.values import (
+    DOUBLE,
+    INT64,
+    SINGLE,
+    Bounds,
+    Value,
+    joined,
+    nan_where,
+    working_type,
+)
 from arrowshape.support.arrays import Array, DType
 from arrowshape.support.limits import MAX_ELEMENTS
 from arrowshape.verbs.math.products import MatrixProduct, Measuring
@@ -18,49 +27,85 @@ from arrowshape.verbs.math.ranking import Ranking
 from arrowshape.verbs.math.reductions import MaskedAverage, Reduce, floating
 from arrowshape.verbs.math.scaling import UnitLength, UnitSum
 
-_LARGEST = np.finfo(DOUBLE).max
+_MOST_TERMS = 256
+"""A float32 sum of more values than this, added one by one, may drift by more than 1e-5."""
+_EXACT_IN_SINGLE = 2**24
+
+
+def _total(value: Any, axes: Sequence[int], *, keepdims: bool = False) -> Any:
+    """Add up one axis after another, and a long one in blocks, so that float32 does not drift."""
+    if value.dtype != SINGLE:
+        return value.sum(axes, keepdims=keepdims)
+    for axis in sorted(axes, reverse=True):
+        shape = value.shape
+        if isinstance(size := shape[axis], Value) or size > _MOST_TERMS:
+            block = np.minimum(size + 1, _MOST_TERMS + _quotient(size, 2048))  # Near its root.
+            blocks = _quotient(size, block) + 1
+            before, after = shape[:axis], shape[axis + 1 :]
+            zeros = value.beside(0, SINGLE).broadcast_to([*before, blocks * block - size, *after])
+            padded = joined([value, zeros], axis)
+            value = padded.reshape(*before, blocks, block, *after).sum([axis + 1])
+        value = value.sum([axis], keepdims=keepdims)
+    return value
+
+
+def _quotient(size: Any, divisor: Any) -> Any:
+    """Shape inference can follow a plain `Div`, and not the `Mod` that `//` adds."""
+    return size.made("Div", divisor) if isinstance(size, Value) else size // divisor
+
+
+def _count_like(value: Value, count: Any) -> Any:
+    """NumPy's rules would make float64 of a float32 that meets an int64."""
+    return count.astype(value.dtype) if isinstance(count, Value) else value.dtype.type(count)
+
+
+def _in_floats(value: Value, result: DType) -> Any:
+    return value.astype(working_type(result))
+
+
+def _adding_type(result: DType, bounds: Bounds) -> DType:
+    """Choose the type in which to make a sum that lies within these bounds."""
+    if result.kind == "f":
+        return working_type(result)
+    require_fit(bounds, result, EXACT_IN_FLOATS)
+    return SINGLE if bounds.magnitude <= _EXACT_IN_SINGLE else INT64
+
+
+def _as_result(total: Value, bounds: Bounds, dtype: DType) -> Value:
+    return total.astype(dtype).within(None if dtype.kind == "f" else bounds)
 
 
 @translated.register
 def _reduce(action: Reduce, value: Value) -> Value:
-    axes, function = [axis + 1 for axis in action.axes], action.function
+    axes, function, dtype = [axis + 1 for axis in action.axes], action.function, action.dtype
     count = math.prod(value.shape[axis] for axis in axes)
-    most = math.prod(value.sizes[axis] or MAX_ELEMENTS for axis in axes)
-    exact: Any = value.astype(DOUBLE)
+    most = min(math.prod(value.sizes[axis] or MAX_ELEMENTS for axis in axes), MAX_ELEMENTS)
     if function == "sum":
-        bounds = Bounds.around(0, *(each * min(most, MAX_ELEMENTS) for each in value.bounds))
-        return as_rows(_as_total(exact.sum(axes), bounds, action.dtype))
-    if function == "mean":
-        return as_rows((exact.sum(axes) / count).astype(action.dtype))
-    if function == "std":
-        spread = exact - exact.sum(axes, keepdims=True) / count
-        variance = (spread * spread).sum(axes) / np.maximum(count - action.ddof, 0)
-        is_too_few = np.where(count <= action.ddof, math.nan, 1.0)
-        return as_rows((np.sqrt(variance) * is_too_few).astype(action.dtype))
+        bounds = Bounds.around(0, *(end * most for end in value.bounds))
+        total = _total(value.astype(_adding_type(dtype, bounds)), axes)
+        return as_rows(_as_result(total, bounds, dtype))
+    if function in ("mean", "std"):
+        floats = _in_floats(value, dtype)
+        count = _count_like(floats, count)
+        if function == "mean":
+            return as_rows((_total(floats, axes) / count).astype(dtype))
+        deviations = floats - _total(floats, axes, keepdims=True) / count
+        # The mean's own rounding error would otherwise count as spread.
+        deviations = deviations - _total(deviations, axes, keepdims=True) / count
+        freedom = count - action.ddof
+        freedom = np.where(freedom > 0, freedom, floats.dtype.type("nan"))
+        return as_rows((_length(deviations, axes) / np.sqrt(freedom)).astype(dtype))
     value = ordered(value).unless(count == 0, f"No values have a {function}")
     if function in ("min", "max"):
-        return as_rows(_extreme(function, value, axes).astype(action.dtype).within(value.bounds))
+        return as_rows(_extreme(function, value, axes).astype(dtype).within(value.bounds))
     if len(axes) > 1:
         value, axes = value.reshape(value.shape[0], count), [1]
-    return as_rows(
-        _position(function, value, axes[0]).within(Bounds(0, min(most, MAX_ELEMENTS) - 1))
-    )
-
-
-def _as_total(total: Value, bounds: Bounds, dtype: DType) -> Value:
-    if dtype.kind == "f":
-        return total.astype(dtype)
-    require_fit(bounds, dtype, EXACT_IN_FLOATS)
-    return total.astype(dtype).within(bounds)
+    return as_rows(_position(function, value, axes[0]).within(Bounds(0, most - 1)))
 
 
 def _extreme(function: str, value: Value, axes: Sequence[int]) -> Any:
     found = getattr(value.astype(working_type(value.dtype)), function)(axes)
-    if value.dtype.kind != "f":
-        return found
-    # A product keeps the sign of a zero, which onnxruntime's Where does not.
-    has_nan = np.isnan(value).any(tuple(axes))
-    return found * np.where(has_nan, found.dtype.type("nan"), 1)
+    return nan_where(np.isnan(value).any(tuple(axes)), found) if value.may_hold_nan else found
 
 
 def _position(function: str, value: Value, axis: int) -> Any:
@@ -70,7 +115,7 @@ def _position(function: str, value: Value, axis: int) -> Any:
         return among.made(operator, dtype=INT64, sizes=sizes, axis=axis, keepdims=0)
 
     found = first("ArgMax" if function == "argmax" else "ArgMin", value)
-    if value.dtype.kind != "f":
+    if not value.may_hold_nan:
         return found
     is_nan: Any = np.isnan(value)
     return np.where(is_nan.any([axis]), first("ArgMax", is_nan), found)
@@ -78,72 +123,80 @@ def _position(function: str, value: Value, axis: int) -> Any:
 
 @translated.register
 def _masked_average(action: MaskedAverage, value: Value) -> Value:
-    axes = [axis + 1 for axis in action.axes]
+    axes, dtype = [axis + 1 for axis in action.axes], floating(value.dtype)
     moved = value.transpose(0, *axes, *(axis for axis in range(1, value.ndim) if axis not in axes))
     moved, mask = laid_along(action.mask, moved)
     kept = (mask != 0).reshape(*mask.shape, *[1] * (value.ndim - mask.ndim))
-    front, hidden = range(1, mask.ndim), np.where(kept, moved.astype(DOUBLE), 0)
-    count = moved.beside(kept, DOUBLE).broadcast_to([1, *moved.shape[1:]]).sum(front)
-    return as_rows((hidden.sum(front) / count).astype(floating(value.dtype)))
+    front, floats = range(1, mask.ndim), _in_floats(moved, dtype)
+    count = _total(moved.beside(kept, floats.dtype).broadcast_to([1, *moved.shape[1:]]), front)
+    return as_rows((_total(np.where(kept, floats, 0), front) / count).astype(dtype))
 
 
 @translated.register
 def _unit_sum(action: UnitSum, value: Value) -> Any:
-    exact, axes = value.astype(DOUBLE), [action.axis + 1]
-    powers: Any = np.exp(exact - exact.max(axes, keepdims=True))
-    result = powers / powers.sum(axes, keepdims=True)
-    return result.astype(floating(value.dtype)).within(Bounds(0, 1))
+    dtype, axis = floating(value.dtype), action.axis + 1
+    floats = _in_floats(value, dtype)
+    result = floats.made("Softmax", axis=axis)
+    if value.may_hold_nan:
+        # With a NaN, or an infinite largest value, some runtimes would give plausible numbers.
+        shifted = floats - floats.max([axis], keepdims=True)
+        result = nan_where(np.isnan(shifted.sum([axis], keepdims=True)), result)
+    return result.astype(dtype).within(Bounds(0, 1))
 
 
 @translated.register
 def _unit_length(action: UnitLength, value: Value) -> Any:
-    result = _unit(value, action.axis + 1).astype(floating(value.dtype))
-    return result.within(Bounds(-1, 1))
+    dtype = floating(value.dtype)
+    return _unit(_in_floats(value, dtype), action.axis + 1).astype(dtype).within(Bounds(-1, 1))
 
 
-def _unit(value: Value, axis: int, source: DType | None = None) -> Any:
-    scaled, length, _ = _scaled_length(value.astype(DOUBLE), axis, source or value.dtype)
+def _unit(floats: Value, axis: int) -> Any:
+    scaled = floats / _scale(floats, [axis])
+    length = np.sqrt(_total(scaled * scaled, [axis], keepdims=True))
     return scaled / np.where(length == 0, 1, length)
 
 
-def _scaled_length(exact: Any, axis: int, source: DType) -> tuple[Any, Any, Any]:
-    """Give vectors whose squares neither overflow nor vanish, their lengths, and their scale."""
-    scale: Any = 1
-    if source == DOUBLE:
-        largest = abs(exact).max([axis], keepdims=True)
-        scale = np.where((largest > 0) & (largest < math.inf), largest, 1)
-        exact = exact / scale
-    return exact, np.sqrt((exact * exact).sum([axis], keepdims=True)), scale
+def _length(floats: Value, axes: Sequence[int]) -> Any:
+    scale = _scale(floats, axes)
+    scaled = floats / scale
+    return np.sqrt(_total(scaled * scaled, axes)) * scale.sum(axes)
+
+
+def _scale(floats: Value, axes: Sequence[int]) -> Any:
+    """Give what to divide by, so that the squares neither overflow nor vanish."""
+    largest = abs(floats).max(axes, keepdims=True)
+    return np.where((largest > 0) & (largest < math.inf), largest, 1)
 
 
 @translated.register
 def _measuring(action: Measuring, value: Value) -> Value:
-    axis, vector = action.axis + 1, action.vector
-    if vector is not None:
-        value = of_size(value, action.axis, len(vector), "the vector")
-        vector = vector.reshape(1, *[1] * action.axis, -1, *[1] * (value.ndim - axis - 1))
-    exact: Any = value.astype(DOUBLE)
-    if vector is None or action.measure == "differences":
-        away = exact if vector is None else exact - vector.astype(DOUBLE)
-        _, length, scale = _scaled_length(away, axis, action.dtype)
-        return as_rows((length * scale).sum([axis]).astype(action.dtype))
+    axis, dtype = action.axis + 1, action.dtype
+    if action.vector is None:
+        return as_rows(_length(_in_floats(value, dtype), [axis]).astype(dtype))
+    value = of_size(value, action.axis, len(action.vector), "the vector")
+    bounds = _product_bounds(value, action.vector.reshape(-1, 1))
+    work = _adding_type(dtype, bounds)
+    vector = action.vector.reshape(1, *[1] * action.axis, -1, *[1] * (value.ndim - axis - 1))
+    ours, theirs = value.astype(work), value.beside(vector.astype(work))
+    if action.measure == "differences":
+        return as_rows(_length(ours - theirs, [axis]).astype(dtype))
     if action.measure == "cosine":
-        cosines = (_unit(value, axis) * _unit(value.beside(vector), axis)).sum([axis])
-        return as_rows(np.minimum(np.maximum(cosines, -1), 1).astype(action.dtype))
-    total = (exact * vector.astype(DOUBLE)).sum([axis])
-    return as_rows(_as_total(total, _product_bounds(value, vector.reshape(-1, 1)), action.dtype))
+        cosines = _total(_unit(ours, axis) * _unit(theirs, axis), [axis])
+        clipped = np.minimum(np.maximum(cosines, -1), 1)
+        return as_rows(nan_where(np.isnan(cosines), clipped).astype(dtype))
+    return as_rows(_as_result(_total(ours * theirs, [axis]), bounds, dtype))
 
 
 @translated.register
 def _matrix_product(action: MatrixProduct, value: Value) -> Value:
     (length, width), dtype = action.other.shape, action.other.dtype
     vectors = of_size(value, action.axis, length, "the matrix").with_axis_moved(action.axis + 1, -1)
-    work = dtype if dtype.kind == "f" and dtype.itemsize > 2 else DOUBLE
+    bounds = _product_bounds(value, action.other)
+    work = _adding_type(dtype, bounds)
     product = vectors.astype(work).made(
         "MatMul", action.other.astype(work), sizes=(*vectors.sizes[:-1], width)
     )
-    result = _as_total(product, _product_bounds(value, action.other), dtype)
-    return result.with_axis_moved(-1, action.axis + 1)
+    return _as_result(product, bounds, dtype).with_axis_moved(-1, action.axis + 1)
 
 
 def _product_bounds(value: Value, matrix: Array) -> Bounds:
@@ -158,16 +211,31 @@ def _ranking(op: Ranking, value: Value) -> dict[str, Value]:
     size, labels = value.shape[1], op.entries.labels
     if labels is not None:
         value = value.unless(size > len(labels), "There are more values than labels")
-    keys: Any = ordered(value).astype(DOUBLE if value.dtype.kind == "f" else INT64)
-    if value.dtype.kind == "f":  # NaN comes first.
-        keys = np.where(np.isnan(keys), math.inf, np.minimum(keys, _LARGEST))
+    keys = ordered(value)
+    keys = keys.astype(SINGLE if np.can_cast(keys.dtype, SINGLE) else working_type(keys.dtype))
     count = np.minimum(size, op.k)
-    _, name = value.graph.outputs_of("TopK", [keys.name, value.vector([count]).name], 2)
-    index = Value(value.graph, name, INT64, (None, None if value.sizes[1] is None else op.k))
-    found = {
-        "index": index,
-        "score": value.moved("GatherElements", index, sizes=index.sizes, axis=1),
-    }
+    index = _largest_with_nan_first(keys, count) if value.may_hold_nan else _largest(keys, count)
+    found = {"index": index, "score": _picked(value, index)}
     if labels is not None:
         found["label"] = value.beside(labels.to_numpy(zero_copy_only=False)).take(index)
     return found
+
+
+def _largest(keys: Any, count: Any) -> Value:
+    """Give the positions of each row's largest keys. Of equal ones, the earlier comes first."""
+    _, name = keys.graph.outputs_of("TopK", [keys.name, keys.vector([count]).name], 2)
+    return Value(keys.graph, name, INT64, (None, None if isinstance(count, Value) else int(count)))
+
+
+def _largest_with_nan_first(keys: Value, count: Any) -> Any:
+    """No float lies above infinity, so NaN and the rest are ranked apart, and then joined."""
+    is_nan: Any = np.isnan(keys)
+    flags = is_nan.astype(SINGLE)
+    of_nan, of_rest = _largest(flags, count), _largest(np.where(is_nan, math.inf, keys), count)
+    is_wanted = joined([_picked(flags, of_nan), 1 - _picked(flags, of_rest)], 1)
+    priorities = is_wanted * (2 * count - np.arange(2 * count, like=keys)).astype(SINGLE)
+    return _picked(joined([of_nan, of_rest], 1), _largest(priorities, count))
+
+
+def _picked(value: Value, index: Value) -> Any:
+    return value.moved("GatherElements", index, sizes=index.sizes, axis=1)

@@ -1,4 +1,8 @@
-"""`resize` with our own weights. ONNX's `Resize` is up to 17 levels from Pillow."""
+"""`resize` with our own weights, since ONNX's `Resize` is up to 17 levels from Pillow.
+
+The functions here take sizes as plain numbers or as values of the graph. With plain numbers NumPy
+works out all geometry now, and the graph holds only constants, gathers and matrix products.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,7 @@ import numpy as np
 
 from arrowshape.export.moves import at_least
 from arrowshape.export.translation import translated, with_size
-from arrowshape.export.values import DOUBLE, INT32, SINGLE, Value, either, joined, whole
+from arrowshape.export.values import INT32, SINGLE, Value, either, joined, whole
 from arrowshape.kernels.copy.nest import fitting_range
 from arrowshape.kernels.resample import weights
 from arrowshape.support.arrays import DType
@@ -20,6 +24,10 @@ from arrowshape.verbs.image.resize import Resampling, is_vertical_first
 
 _BAND = 8
 """Outputs that share one gather of their inputs, and one small matrix product."""
+_LOW_BITS = 7
+_MOST_TERMS = 512
+"""So many bytes times weights of `_LOW_BITS` add up to less than 2**24, which float32 holds."""
+_LONG_LINE = 64
 
 
 class _Axis(NamedTuple):
@@ -69,29 +77,37 @@ def _resampled(action: Resampling, value: Value, axes: Sequence[_Axis]) -> Value
         return _in_type(resample(value.astype(np.result_type(value.dtype, SINGLE))), value.dtype)
 
     def cropped() -> Value:
-        return reduce(lambda rows, axis: rows.sliced(axis.at, axis.start, axis.stop), axes, value)
+        return value.cropped({axis.at: (axis.start, axis.stop) for axis in axes})
 
-    is_same = reduce(np.bitwise_and, [axis.size == axis.target for axis in axes])
+    is_same = sum(abs(axis.size - axis.target) for axis in axes) == 0
     return either(is_same, cropped, blended)
 
 
 def _nearest(value: Value, axis: _Axis) -> Value:
-    like = axis.target if isinstance(axis.target, Value) else None
+    like = _traced(axis)
     indices = weights.nearest_indices(axis.size, axis.target, like)
-    return value.take(value.beside(indices).sliced(0, axis.start, axis.stop), axis.at)
+    return value.take(indices.take(np.arange(axis.start, axis.stop, like=like)), axis.at)
+
+
+def _traced(axis: _Axis) -> Value | None:
+    """Give any of its numbers that only a run shows, for NumPy's argument `like`."""
+    return next((number for number in axis if isinstance(number, Value)), None)
 
 
 def _each_channel(action: Resampling, axes: Sequence[_Axis], value: Value) -> Value:
-    passes = []
+    passes, needed = [], {}
     for axis in axes:
-        if not isinstance(is_same := axis.size == axis.target, Value) and is_same:
-            value = value.sliced(axis.at, axis.start, axis.stop)
+        if _traced(axis) is None and axis.size == axis.target:
+            needed[axis.at] = axis.start, axis.stop
             continue
-        starts, counts, values = _taps(action, axis, value)
-        first = starts.min()
-        value = value.sliced(axis.at, first, (starts + counts).max())
-        apply = _on_bytes if value.dtype == np.uint8 else _on_floats
-        passes.append(_along(axis.at, apply(starts - first, counts, values)))
+        outputs = np.arange(axis.start, axis.stop, like=_traced(axis))
+        starts, counts, values = weights.taps_of(
+            axis.size, axis.target, outputs, action.filter, action.antialias
+        )
+        needed[axis.at] = first, _ = starts.min(), (starts + counts).max()
+        one_pass = _on_bytes if value.dtype == np.uint8 else _on_floats
+        passes.append(partial(_along, axis.at, one_pass(starts - first, counts, values)))
+    value = value.cropped(needed)
     if len(passes) < 2:
         return passes[0](value) if passes else value
     vertical, horizontal = passes
@@ -102,61 +118,87 @@ def _each_channel(action: Resampling, axes: Sequence[_Axis], value: Value) -> Va
     )
 
 
-def _taps(action: Resampling, axis: _Axis, value: Value) -> list[Value]:
-    """Runtimes work these out once if the sizes are fixed, and otherwise in each run."""
-    outputs = np.arange(axis.start, axis.stop, like=value)
-    size = value.beside(axis.size)
-    return [*weights.taps_of(size, axis.target, outputs, action.filter, action.antialias)]
+def _along(axis: int, one_pass: Callable[[Value], Value], value: Value) -> Value:
+    """Give a pass the values as `(outer, axis, line)`, with lines that are long."""
+    shape = value.shape
+    rows, size, line = shape[0], shape[axis], math.prod(shape[axis + 1 :])
+    if axis == 1 or isinstance(line, Value) or line >= _LONG_LINE:
+        result = one_pass(value.reshape(math.prod(shape[:axis]), size, line))
+        return result.reshape(*shape[:axis], result.shape[1], *shape[axis + 1 :])
+    # Runtimes are far quicker to transpose a matrix than to swap two axes of an image.
+    outer = math.prod(shape[1:axis])
+    turned = value.reshape(rows, outer, size * line).transpose(0, 2, 1)
+    result = one_pass(turned.reshape(rows, size, line * outer))
+    count = result.shape[1]
+    turned_back = result.reshape(rows, count * line, outer).transpose(0, 2, 1)
+    return turned_back.reshape(*shape[:axis], count, *shape[axis + 1 :])
 
 
-def _along(axis: int, apply: Callable[[Value], Value]) -> Callable[[Value], Value]:
-    """Give a pass the axis first, and all others as one long line."""
+def _on_bytes(starts: Any, counts: Any, values: Any) -> Callable[[Value], Value]:
+    """Give Pillow's `(bytes @ weights + 2**21) >> 22` exactly, in float32.
 
-    def one_pass(value: Value) -> Value:
-        moved = value.with_axis_moved(axis, 0)
-        size, *rest = moved.shape
-        lines = apply(moved.reshape(size, math.prod(rest)))
-        return lines.reshape(lines.shape[0], *rest).with_axis_moved(0, axis)
+    Each 22-bit weight is split into its 15 high bits and its 7 low ones. The sums of both products
+    then stay below 2**24, so they are exact in whatever order a runtime adds them. For the low
+    bits that needs at most `_MOST_TERMS` terms, so a longer span of inputs is cut into parts.
+    """
+    count, width = values.shape
+    bands = _ceiling(count, _BAND)
+    outputs = np.minimum(np.arange(bands * _BAND, like=starts), count - 1).reshape(bands, 1, _BAND)
+    # onnxruntime's quantiser fails to infer the shapes after a gather from a list of sizes.
+    starts, counts = (numbers[:, None].take(outputs, 0) for numbers in (starts, counts))
+    firsts = starts.take(0, 2)
+    offsets = starts - starts[:, :, :1]
+    span = (offsets + counts).max()
+    parts = _ceiling(span, _MOST_TERMS)
+    terms = _ceiling(span, parts)
+    steps = (np.arange(parts, like=starts)[:, None] * terms + np.arange(terms, like=starts))[None]
+    taps = steps[:, :, None] - offsets
+    places = np.minimum(np.maximum(taps, 0), width - 1) + (outputs * width)[:, :, :, None]
+    scaled = weights.in_fixed_point(values).astype(SINGLE).reshape(count * width) / (1 << _LOW_BITS)
+    matrices = scaled.take(places) * ((taps >= 0) & (taps < width)).astype(SINGLE)
+    high = np.where(matrices < 0, np.ceil(matrices), np.floor(matrices))
+    unit = 1 << (weights.PRECISION_BITS - _LOW_BITS)
+
+    def one_pass(lines: Value) -> Value:
+        outer, size, length = lines.shape
+        inputs = lines.take(np.minimum(firsts + steps, size - 1), 1).astype(SINGLE)
+        low_sums = _product(matrices - high, inputs)
+        total = _product(high, inputs) + np.floor(low_sums)
+        if isinstance(parts, Value) or parts > 1:
+            remainders = low_sums - np.floor(low_sums)
+            total = total.sum([2]) + np.floor(remainders.sum([2]))
+        levels: Value = np.floor((total + unit // 2) * (1 / unit))
+        levels = levels.made("Clip", np.float32(0), np.float32(255)).astype(np.uint8)
+        return levels.reshape(outer, bands * _BAND, length).cropped({1: (0, count)})
 
     return one_pass
 
 
-def _on_bytes(starts: Any, counts: Any, values: Any) -> Callable[[Value], Value]:
-    """22-bit weights times bytes are exact in float64, in whatever order they are added."""
-    (count, width), bits = values.shape, weights.PRECISION_BITS
-    bands = (count + _BAND - 1) // _BAND
-    outputs = np.minimum(np.arange(bands * _BAND, like=starts), count - 1).reshape(bands, _BAND)
-    firsts = starts.take(outputs[:, :1])
-    offsets = starts.take(outputs) - firsts
-    span = np.arange((offsets + counts.take(outputs)).max(), like=starts)
-    taps = span - offsets[:, :, None]
-    # A tap that an output does not have reads the zero that comes before all weights.
-    places = np.where((taps >= 0) & (taps < width), 1 + taps + (outputs * width)[:, :, None], 0)
-    exact = weights.in_fixed_point(values).astype(DOUBLE).reshape(None) / (1 << bits)
-    matrices = joined([exact.beside([0.0]), exact], 0).take(places)
-
-    def apply(lines: Value) -> Value:
-        size, length = lines.shape
-        inputs = lines.take(np.minimum(firsts + span, size - 1)).astype(DOUBLE)
-        sums = matrices.made("MatMul", inputs, sizes=(*outputs.sizes, lines.sizes[1])) + 0.5
-        levels: Value = sums.made("Clip", 0.0, 255.0).astype(np.uint8)
-        return levels.reshape(bands * _BAND, length).sliced(0, 0, count)
-
-    return apply
-
-
 def _on_floats(starts: Any, counts: Any, values: Any) -> Callable[[Value], Value]:
-    taps = np.arange(values.shape[1], like=starts)
+    count, width = values.shape
+    taps = np.arange(width, like=starts)
     # Zero times NaN is NaN, so a tap that an output does not have reads a line of zeros.
     places = np.where(taps < counts[:, None], 1 + starts[:, None] + taps, 0)
 
-    def apply(lines: Value) -> Value:
-        count, length = values.shape[0], lines.shape[1]
-        zeros = lines.beside(0, lines.dtype).broadcast_to([1, length])
-        inputs, rows = joined([zeros, lines], 0).take(places), values.astype(lines.dtype)[:, None]
-        return rows.made("MatMul", inputs, sizes=(None,) * 3).reshape(count, length)  # type: ignore[no-any-return]
+    def one_pass(lines: Value) -> Value:
+        outer, _, length = lines.shape
+        zeros = lines.beside(0, lines.dtype).broadcast_to([outer, 1, length])
+        inputs = joined([zeros, lines], 1).take(places, 1)
+        sums: Value = _product(values.astype(lines.dtype)[:, None], inputs)
+        return sums.reshape(outer, count, length)
 
-    return apply
+    return one_pass
+
+
+def _product(matrices: Any, inputs: Value) -> Any:
+    """Multiply `(..., outputs, taps)` by `(outer, ..., taps, line)`."""
+    matrices = inputs.beside(matrices)
+    sizes = *inputs.sizes[:-2], matrices.sizes[-2], inputs.sizes[-1]
+    return matrices.made("MatMul", inputs, sizes=sizes)
+
+
+def _ceiling(count: Any, divisor: Any) -> Any:
+    return (count + divisor - 1) // divisor
 
 
 def _in_type(result: Any, dtype: DType) -> Any:

@@ -47,6 +47,7 @@ def of_size(value: Value, axis: int, wanted: Any, what: str) -> Value:
 
 def with_size(value: Value, axis: int, size: Any) -> Value:
     """Note a size that the graph itself does not show."""
-    if size is None or isinstance(size, Value):
+    if size is None or isinstance(size, Value) or value.sizes[axis + 1] == size:
         return value
-    return replace(value, sizes=(*value.sizes[: axis + 1], int(size), *value.sizes[axis + 2 :]))
+    sizes = *value.sizes[: axis + 1], int(size), *value.sizes[axis + 2 :]
+    return replace(value, sizes=sizes).restated()

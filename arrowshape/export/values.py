@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -53,6 +53,8 @@ class Value(NDArrayOperatorsMixin):
     sizes: Shape
     """What is known of the shape before a run."""
     known_bounds: Bounds | None = None
+    is_free_of_nan: bool = False
+    """Whether it is known to hold no NaN, although it holds floats."""
 
     @property
     def ndim(self) -> int:
@@ -61,6 +63,10 @@ class Value(NDArrayOperatorsMixin):
     @property
     def bounds(self) -> Bounds:
         return self.known_bounds or Bounds.of(self.dtype)
+
+    @property
+    def may_hold_nan(self) -> bool:
+        return self.dtype.kind == "f" and not self.is_free_of_nan
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -112,10 +118,11 @@ class Value(NDArrayOperatorsMixin):
 
     def moved(self, operator: str, *others: Any, sizes: Sequence[Any], **attributes: Any) -> Value:
         known = tuple(None if isinstance(each, Value | None) else int(each) for each in sizes)
-        return self.made(operator, *others, sizes=known, **attributes).within(self.known_bounds)
+        result = self.made(operator, *others, sizes=known, **attributes)
+        return result.within(self.known_bounds, is_free_of_nan=self.is_free_of_nan)
 
-    def within(self, bounds: Bounds | None) -> Value:
-        return replace(self, known_bounds=bounds)
+    def within(self, bounds: Bounds | None, *, is_free_of_nan: bool = False) -> Value:
+        return replace(self, known_bounds=bounds, is_free_of_nan=is_free_of_nan)
 
     def astype(self, dtype: Any) -> Value:
         if (dtype := np.dtype(dtype)) == self.dtype:
@@ -171,6 +178,16 @@ class Value(NDArrayOperatorsMixin):
         ends = [start], [stop], [axis], [step]
         return self.moved("Slice", *map(self.vector, ends), sizes=sizes)
 
+    def cropped(self, ranges: Mapping[int, tuple[Any, Any]]) -> Value:
+        """Keep a range within each of some axes, in one copy."""
+        sizes = list(self.sizes)
+        for axis, (start, stop) in ranges.items():
+            sizes[axis] = stop - start
+        if all(not isinstance(size, Value) for size in sizes) and tuple(sizes) == self.sizes:
+            return self
+        starts, stops = zip(*ranges.values(), strict=True)
+        return self.moved("Slice", *map(self.vector, (starts, stops, [*ranges])), sizes=sizes)
+
     def __getitem__(self, key: Any) -> Value:
         result = self
         for axis, each in enumerate(key if isinstance(key, tuple) else (key,)):
@@ -211,17 +228,23 @@ class Value(NDArrayOperatorsMixin):
     def unless(self, is_wrong: Any, reason: str) -> Value:
         """Stop a run in which `is_wrong` holds anywhere, with `reason` in the runtime's message.
 
-        ONNX has no assertion. An index out of range is an error, which names its node.
+        ONNX has no assertion, and some runtimes forgive an index that is out of range. But none can
+        reshape two values into one, and their errors name the node.
         """
         if not isinstance(is_wrong, Value) and not is_wrong:
             return self
         is_wrong = self.beside(is_wrong)
-        index = (is_wrong.any() if is_wrong.ndim else is_wrong).astype(INT64)
-        shapes = self.made("Shape", dtype=INT64, sizes=(self.ndim,))[None]
-        inputs, node_name = [shapes.name, index.name], self.graph.fresh(reason)
-        (checked,) = self.graph.outputs_of("Gather", inputs, 1, name=node_name)
-        shape = Value(self.graph, checked, INT64, (self.ndim,))
-        return self.moved("Reshape", shape, sizes=self.sizes, allowzero=1)
+        count = 1 + (is_wrong.any() if is_wrong.ndim else is_wrong).astype(INT64)
+        inputs = [_arange(self, count).name, self.vector([1]).name]
+        (name,) = self.graph.outputs_of("Reshape", inputs, 1, name=self.graph.fresh(reason))
+        # The result must depend on the check, or a runtime would leave the check out.
+        zero = Value(self.graph, name, INT64, (1,))
+        shape = self.made("Shape", dtype=INT64, sizes=(self.ndim,)) + zero
+        return self.moved("Reshape", shape, sizes=self.sizes, allowzero=1).restated()
+
+    def restated(self) -> Value:
+        """State the fixed sizes in the graph, where shape inference has lost sight of them."""
+        return self.moved("Reshape", self.vector(self.shape), sizes=self.sizes, allowzero=1)
 
 
 def working_type(dtype: DType) -> DType:
@@ -229,6 +252,14 @@ def working_type(dtype: DType) -> DType:
     if dtype.kind == "f":
         return SINGLE if dtype == HALF else dtype
     return INT32 if np.can_cast(dtype, INT32) else INT64
+
+
+def nan_where(is_nan: Any, result: Any) -> Any:
+    """ONNX leaves open what some operators make of NaN, so it is put back after them.
+
+    A product keeps the sign of a zero, which onnxruntime's `Where` does not.
+    """
+    return result * np.where(is_nan, result.dtype.type("nan"), 1)
 
 
 def whole(size: Any) -> Any:

@@ -7,10 +7,12 @@ from functools import reduce
 
 import numpy as np
 import onnx
+import onnxruntime
 import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from onnxruntime.quantization.shape_inference import quant_pre_process
 from PIL import Image
 
 import arrowshape as ash
@@ -139,6 +141,95 @@ def test_each_verb_on_each_type(call, shape):
             within = 2e-3 if found.dtype == np.float16 else 1e-5
             np.testing.assert_allclose(found, expected, within, within, err_msg=dtype)
     assert compared >= 3 or (None in shape and call.startswith(("to_", "unstack", "flatten")))
+
+
+def operators_and_types(model):
+    inferred = onnx.shape_inference.infer_shapes(model).graph
+    types = {value.type.tensor_type.elem_type for value in inferred.value_info}
+    types |= {constant.data_type for constant in inferred.initializer}
+    return Counter(node.op_type for node in inferred.node), types
+
+
+@pytest.mark.parametrize(
+    "call", [*EXACT.split(), *CLOSE.split(), "resize(H=3,W=7)", "flatten().top_k(2)"]
+)
+def test_a_graph_has_float64_only_if_its_columns_do(call):
+    pipeline = eval(f"P.{call}")
+    for dtype in ("uint8", "float16", "float32"):
+        try:
+            model = pipeline.to_onnx(TensorSpec(dtype, (4, 5, 3), "HWC", "RGB"))
+        except ash.TensorError:
+            continue
+        results = {port.type.tensor_type.elem_type for port in model.graph.output}
+        if onnx.TensorProto.DOUBLE not in results and "f64" not in call:
+            assert onnx.TensorProto.DOUBLE not in operators_and_types(model)[1], dtype
+
+
+@pytest.mark.parametrize("case", json.loads((DATA / "published_pipelines.json").read_text()))
+def test_with_fixed_sizes_a_graph_is_small_and_plain(case):
+    pipeline, image = ash.Pipeline.from_json(case["pipeline"]), PHOTOS[0][None]
+    model = pipeline.to_onnx(spec := replace(ANY_PICTURE, shape=image.shape[1:]))
+    assert_same_bits(served(model, image), run(pipeline, image, spec))
+    operators, types = operators_and_types(model)
+    assert operators.total() < 70
+    assert not {"If", "Loop", "Scan", "Range"} & operators.keys()
+    assert onnx.TensorProto.DOUBLE not in types or "float64" in case["pipeline"]
+
+
+@pytest.mark.parametrize("filter", ["box", "bicubic", "lanczos"])
+def test_sums_of_thousands_of_taps_stay_exact(filter):
+    lines = np.random.default_rng(0).choice(np.uint8([0, 255, 255, 254]), (1, 20_000, 300))
+    pipeline = P.resize(H=3, filter=filter)
+    expected = Image.fromarray(lines[0]).resize((300, 3), Image.Resampling[filter.upper()])
+    for shape in (lines.shape[1:], (None, None)):
+        found = served(pipeline.to_onnx(TensorSpec("uint8", shape, "HW")), lines)
+        assert_same_bits(found[0], np.asarray(expected))
+
+
+@pytest.mark.parametrize("shape", [(40, 60, 3), (None, None, 3), (40, None, 3)])
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+@pytest.mark.parametrize(
+    "pipeline",
+    [
+        P.resize(H=8, W=8),
+        P.resize(shortest=32).center_crop(H=24, W=24).permute("CHW").normalize(mean=[1, 2, 3]),
+        P.center_crop(H=3, W=3).pad(H=9),
+        P.cast("float32").mean(["H", "W"]).softmax().top_k(2),
+    ],
+    ids=["resize", "prepare", "crop", "head"],
+)
+def test_onnxruntime_can_quantise_a_graph_or_run_it_unoptimised(pipeline, dtype, shape, tmp_path):
+    model = pipeline.to_onnx(TensorSpec(dtype, shape, "HWC", "RGB"))
+    onnx.save(model, tmp_path / "graph.onnx")
+    quant_pre_process(tmp_path / "graph.onnx", tmp_path / "prepared.onnx")
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    feeds = {"input": pixels(2, (40, 60, 3), dtype)}
+    plain, prepared = (
+        onnxruntime.InferenceSession(tmp_path / name, options).run(None, feeds)[0]
+        for name in ("graph.onnx", "prepared.onnx")
+    )
+    np.testing.assert_allclose(prepared, plain, 1e-5)
+
+
+@pytest.mark.parametrize("verb", ["gt", "ge", "lt", "le", "eq", "ne"])
+def test_float32_compares_exactly_with_wider_constants(verb):
+    near = np.float32(0.1)
+    values = np.float32([[np.nextafter(near, 0), near, np.nextafter(near, 1), 3e38, np.inf, 2**24]])
+    for constant in (0.1, float(near), 0.1 + 2e-9, 1e300, 2**24 + 1):
+        pipeline = getattr(P, verb)(np.array([constant]))
+        assert_same_bits(served(pipeline.to_onnx(values), values), pipeline(values))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_largest_floats_rank_in_order_and_have_a_length(dtype):
+    largest = np.finfo(dtype).max
+    values = np.array([[largest, np.inf, np.nextafter(largest, 0), np.nan, np.inf]], dtype)
+    assert served(P.top_k(5).to_onnx(values), values)["index"].tolist() == [[3, 1, 4, 0, 2]]
+    extremes = np.array([[3, 4]], dtype) * np.array([[largest / 8], [1 / largest * 64]], dtype)
+    np.testing.assert_allclose(
+        served(P.l2_normalize().to_onnx(extremes), extremes), [[0.6, 0.8]] * 2, 1e-5
+    )
 
 
 def test_ranking_and_structs():
@@ -286,6 +377,19 @@ def test_other_tools_see_the_standard_marks():
     assert ash.model_input(model, shape=(2, 2, 3)).channels == ("B", "G", "R")
 
 
+def test_a_port_is_marked_as_an_image_only_if_the_pixel_format_is_its_own():
+    for order, mark in (("RGB", "IMAGE"), ("BGR", "")):
+        (port,) = P.flip("W").reorder_channels(order).to_onnx(ANY_PICTURE).graph.output
+        assert port.type.denotation == mark
+
+
+def with_sparse_weights(indices):
+    model = parsed("g (float[N,3] x) => (float[N,3] y) { y = MatMul(x, w) }")
+    parts = map(onnx.numpy_helper.from_array, (np.float32([2, 5]), np.int64(indices)), "wi")
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*parts, [3, 3]))
+    return model
+
+
 def at_opset(version, text):
     return onnx.parser.parse_model(f'<ir_version:8, opset_import:["":{version}]>{text}')
 
@@ -321,6 +425,15 @@ MODELS = {
         g (float[N,3] x) => (float[N,3] y) { y = own.twice(x) }
         <domain:"own", opset_import:["":18]> twice (a) => (b) { b = Add(a, a) }"""
     ),
+    "functions of other opsets": onnx.parser.parse_model(
+        """<ir_version:9, opset_import:["":17, "own":1]>
+        g (float[N,3] x) => (float[N,3] y) { a = own.old(x) y = own.scaled(a) }
+        <domain:"own", opset_import:["":14]> old (a) => (b) { b = Relu(a) }
+        <domain:"own", opset_import:["ai.onnx.ml":1]> scaled (a) => (b)
+        { b = ai.onnx.ml.Scaler<scale=[3.0], offset=[1.0]>(a) }"""
+    ),
+    "sparse weights by position": with_sparse_weights([1, 5]),
+    "sparse weights by coordinates": with_sparse_weights([[0, 1], [1, 2]]),
     "a map": parsed(
         """g (float[N,3] x) => (seq(map(string, float)) y)
         { y = ai.onnx.ml.ZipMap<classlabels_strings=["a", "b", "c"]>(x) }"""
@@ -380,6 +493,11 @@ def test_external_weights_come_along(tmp_path):
     model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
     onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="weights")
     merged = P.predict(tmp_path / "m.onnx").to_onnx(ROWS)
+    (tmp_path / "weights").chmod(0o600)
+    options = ["--model", str(tmp_path / "m.onnx"), "--spec", TensorSpec("f32", 3).to_json()]
+    assert main(["export", str(tmp_path / "weights"), "--overwrite", *options]) == 1
+    assert main(["export", str(tmp_path / "out.onnx"), *options]) == 0
+    assert (tmp_path / "out.onnx").stat().st_mode & 0o777 == 0o600
     with (tmp_path / "weights").open("r+b") as file:
         file.truncate(2**31)
     with pytest.raises(ash.TensorError, match=r"^predict.*2 GB"):

@@ -23,7 +23,7 @@ from typing import NamedTuple
 import numpy as np
 
 from arrowshape.columns import flat
-from arrowshape.columns.digest_index import DigestIndex, concatenated
+from arrowshape.columns.digest_index import DigestIndex, are_equal, concatenated
 from arrowshape.columns.digests import Digests
 from arrowshape.io.tables.agreement import meaning_of
 from arrowshape.io.tables.base import BOOKKEEPING, DataFile, Store, signature_of
@@ -47,12 +47,14 @@ class FileFacts(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence[FileFacts]) -> FileFacts:
+        if len(filled := [part for part in parts if len(part.numbers)]) == 1:
+            return filled[0]
         return cls(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
 
     def among(self, mask: Array) -> FileFacts:
         if mask.all():
             return self
-        keys = self.keys[mask.repeat(self.row_counts)]
+        keys = self.keys.compress(mask.repeat(self.row_counts), axis=0)
         return FileFacts(self.numbers[mask], self.row_counts[mask], self.checksums[mask], keys)
 
 
@@ -83,31 +85,42 @@ class Cache:
         """`read_keys` is for a file that has only lost rows, whose other columns stay unread."""
         arrays = self._arrays
         del self._arrays  # Its keys are large, and only those of the skipped files are needed.
-        is_accounted_for = np.zeros(len(target), bool)
         if not arrays or arrays["job"].tobytes() != self._job_signature or not len(target):
-            return Skipped(_NO_FACTS, is_accounted_for)
+            return Skipped(_NO_FACTS, np.zeros(len(target), bool))
         present = _as_digests(file.data_signature for file in self._source_files)
         numbers = DigestIndex(present).find(arrays["data_signatures"])
-        facts = FileFacts(numbers, arrays["row_counts"], arrays["checksums"], arrays.pop("keys"))
+        cached = FileFacts(numbers, arrays["row_counts"], arrays["checksums"], arrays.pop("keys"))
+        signatures = _as_digests(file.signature for file in self._source_files)
+        is_unchanged = numbers >= 0
+        is_unchanged[is_unchanged] = are_equal(
+            signatures[numbers[is_unchanged]], arrays["signatures"][is_unchanged]
+        )
+        # A target that is as the last run left it holds just the cached files' rows, and all are
+        # right. Only those of the files that have changed need be looked up.
+        target_files = _as_digests(file.signature for file in target.files)
+        is_as_left = len(cached.keys) == len(target) and np.array_equal(
+            target_files, arrays["valid_target_files"]
+        )
+        is_trusted = is_unchanged & is_as_left
+        facts = cached.among(~is_trusted)
         rows = target.index.find(facts.keys)
         checksums = _checksums_at(target, rows)
         starts = flat.offsets_of(facts.row_counts)
-        is_intact = (numbers >= 0) & (sums_of_runs(checksums, starts) == facts.checksums)
-        signatures = _as_digests(file.signature for file in self._source_files)
-        is_same = is_intact.copy()
-        is_same[is_intact] = (
-            signatures[numbers[is_intact]] == arrays["signatures"][is_intact]
-        ).all(1)
+        is_intact = (facts.numbers >= 0) & (sums_of_runs(checksums, starts) == facts.checksums)
+        is_same = is_intact & is_unchanged[~is_trusted]
+        is_accounted_for = np.full(len(target), is_as_left)
+        is_accounted_for[rows[rows >= 0]] = False
         is_accounted_for[rows[is_same.repeat(facts.row_counts)]] = True
-        parts = [facts.among(is_same)]
+        parts = [cached.among(is_trusted), facts.among(is_same)]
         for entry in np.flatnonzero(is_intact & ~is_same):
             span = slice(starts[entry], starts[entry + 1])
-            keys = read_keys(int(numbers[entry]))
+            keys = read_keys(int(facts.numbers[entry]))
             positions = DigestIndex(facts.keys[span]).find(keys)
             if (positions >= 0).all():  # A rollback may have brought other rows back.
                 is_accounted_for[rows[span][positions]] = True
                 checksum = checksums[span][positions].sum(keepdims=True)
-                parts.append(FileFacts(numbers[[entry]], np.array([len(keys)]), checksum, keys))
+                number = facts.numbers[[entry]]
+                parts.append(FileFacts(number, np.array([len(keys)]), checksum, keys))
         return Skipped(FileFacts.joined(parts), is_accounted_for)
 
     def save(

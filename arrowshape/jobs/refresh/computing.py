@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Generator, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -64,7 +64,8 @@ class Window:
         return np.asarray(self.rows[column].to_numpy())
 
     def input_digests(self, name: str, mask: Array) -> Digests:
-        return np.asarray(from_column(self.rows[input_digest_column(name)])[mask])
+        of_all_rows = from_column(self.rows[input_digest_column(name)])
+        return of_all_rows if mask.all() else of_all_rows.compress(mask, axis=0)
 
     def values_of(self, name: str, mask: Array) -> pa.Table:
         return filtered(self.values[name], mask[self.is_needed[name]])
@@ -83,8 +84,13 @@ class Window:
 class _Work:
     """The distinct inputs that one window computes for one feature, in the order of pieces."""
 
-    index: DigestIndex
+    inputs: Digests
     pieces: list[pa.Table | None] = field(default_factory=list)
+
+    @cached_property
+    def index(self) -> DigestIndex:
+        """Only the windows that are started before this one is finished need it."""
+        return DigestIndex(self.inputs)
 
     def is_done(self) -> bool:
         return all(piece is not None for piece in self.pieces)
@@ -154,12 +160,13 @@ class Computing:
             if (is_there := positions >= 0).any():
                 found.append(Found(missing[is_there], partial(work.take, positions[is_there])))
             missing = missing[~is_there]
-        firsts = DigestIndex(inputs[missing]).first_positions()
+        unknown = inputs.take(missing, axis=0)
+        firsts = DigestIndex(unknown).first_positions()
         distinct = np.flatnonzero(firsts == np.arange(len(missing)))
         chosen = np.flatnonzero(is_needed)[missing[distinct]]
         window.is_computed[chosen] = True
         if self._engine is None or not len(distinct):
-            return found, _Work(DigestIndex(inputs[missing[distinct]]))
+            return found, _Work(unknown[distinct])
 
         is_chosen = np.zeros(len(window.rows), bool)
         is_chosen[chosen] = True
@@ -168,7 +175,7 @@ class Computing:
         if feature.plan.models and (lengths := text_lengths(feature.inputs(rows))) is not None:
             order = np.argsort(-lengths, kind="stable")
             weights = weights + lengths[order]
-        work = _Work(DigestIndex(inputs[missing[distinct[order]]]))
+        work = _Work(unknown.take(distinct[order], axis=0))
         place_in_work = np.empty(len(missing), np.int64)
         place_in_work[distinct[order]] = np.arange(len(order))
         found.append(Found(missing, partial(work.take, place_in_work[firsts])))
@@ -177,7 +184,7 @@ class Computing:
             if isinstance(result, Failed):
                 raise self._error(feature, result, taken(window.rows, chosen[order[span]]))
             pace.note(int(weights[span].sum()), result.seconds)
-            self._staging.add(feature, work.index.digests[span], result)
+            self._staging.add(feature, work.inputs[span], result)
             work.pieces[number] = result.values
 
         rows, total_weights, start = taken(rows, order), flat.offsets_of(weights), 0
@@ -192,12 +199,12 @@ class Computing:
         self, feature: Feature, known: KnownValues, window: Window, found: list[Found], work: _Work
     ) -> Window:
         if self._engine is None:
-            known.add(work.index.digests, None)
+            known.add(work.inputs, None)
             return window
         while not work.is_done():
             self._engine.wait()
         if work.pieces:
-            known.add(work.index.digests, pa.concat_tables(work.pieces))
+            known.add(work.inputs, pa.concat_tables(work.pieces))
         if found:
             values = pa.concat_tables([part.values() for part in found])
             order = np.concatenate([part.rows for part in found])

@@ -89,7 +89,7 @@ class KnownValues:
         rows, missing = np.flatnonzero(positions >= 0), np.flatnonzero(positions < 0)
         found = [Found(rows, partial(self._computed.take, positions[rows]))] if len(rows) else []
         for index, starts, files in self._indexes:
-            positions = index.find(inputs[missing])
+            positions = index.find(inputs.take(missing, axis=0))
             numbers = np.searchsorted(starts, positions[positions >= 0], "right") - 1
             order = np.argsort(numbers, kind="stable")
             present, firsts = np.unique(numbers[order], return_index=True)

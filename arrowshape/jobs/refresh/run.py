@@ -20,7 +20,7 @@ from arrowshape.io.tables.base import Store, signature_of
 from arrowshape.jobs import receipts
 from arrowshape.jobs.progress import progress_bar
 from arrowshape.jobs.refresh.bookkeeping import Layout
-from arrowshape.jobs.refresh.cache import Cache
+from arrowshape.jobs.refresh.cache import Cache, FileFacts
 from arrowshape.jobs.refresh.commit import Commit
 from arrowshape.jobs.refresh.comparison import Comparison
 from arrowshape.jobs.refresh.definitions import Definition, source_columns
@@ -55,16 +55,21 @@ def run(job: Job, *, dry_run: bool, progress: bool) -> RefreshReport:
     else:
         features = planned(definitions, job.source.schema)
         cache = cache_for(feature.description for feature in features.values())
-        target = TargetRows(job, layout, features, target_files, cache.valid_target_files())
-        comparison = Comparison(job, layout, features, target, source_files, cache)
-        commit = Commit(job, layout, features, target, comparison, staging)
-        with progress_bar(comparison.rows_to_read, progress) as bar:
-            if dry_run:
-                commit.count(bar.update)
-            elif committed := commit.make(bar.update):
-                own_columns = _layout_of(job, committed).own_columns
-                cache.save(committed, committed.files(own_columns), comparison.facts)
-        report = comparison.report
+
+        def compared_and_committed() -> tuple[RefreshReport, Store | None, list[FileFacts]]:
+            """The arrays for the target's rows are freed on return, before the cache is saved."""
+            target = TargetRows(job, layout, features, target_files, cache.valid_target_files())
+            comparison = Comparison(job, layout, features, target, source_files, cache)
+            commit = Commit(job, layout, features, target, comparison, staging)
+            with progress_bar(comparison.rows_to_read, progress) as bar:
+                if dry_run:
+                    commit.count(bar.update)
+                committed = None if dry_run else commit.make(bar.update)
+            return comparison.report, committed, comparison.facts
+
+        report, committed, facts = compared_and_committed()
+        if committed:
+            cache.save(committed, committed.files(_layout_of(job, committed).own_columns), facts)
     if not dry_run:
         staging.clear()
     return report

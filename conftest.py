@@ -32,7 +32,7 @@ def _own_cache_folder(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
 
 
-@pytest.fixture(params=["numpy", "numba"])
+@pytest.fixture(params=["numpy", "compiled"])
 def kernels(request, monkeypatch):
     """Run a test on the NumPy path and on the compiled one."""
     monkeypatch.setenv("ARROWSHAPE_KERNELS", request.param)

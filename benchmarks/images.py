@@ -204,9 +204,5 @@ def main() -> None:
             row(
                 f"{count:,} files", f"{in_new_process(peak_of_backfill, str(folder), count):.0f} MB"
             )
-        wait = in_new_process(
-            longest_first_call, f"{scratch}/2000", NUMBA_CACHE_DIR=f"{scratch}/cache"
-        )
-    print(
-        f"\nWith an empty kernel cache, the slowest call took {wait:.1f} s more than a later one."
-    )
+        wait = in_new_process(longest_first_call, f"{scratch}/2000")
+    print(f"\nIn a new process, the slowest call took {wait:.1f} s more than a later one.")

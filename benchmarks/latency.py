@@ -1,6 +1,5 @@
 """One 224x224x3 row to model input, and the first large call in a new process."""
 
-import tempfile
 from functools import partial
 
 import numpy as np
@@ -51,9 +50,24 @@ def one_row() -> dict[str, float]:
     return race({"by hand": partial(to_model_by_hand, pixels), **contenders}, rounds=3001)
 
 
-def first_and_later_call() -> tuple[float, float]:
-    work = partial(image_frame(random_rows("uint8", IMAGE)).select, pl.col("t").pipe(TO_MODEL))
-    return seconds(work), race({"later": work})["later"]
+FIRST_CALLS = {
+    "`permute` to CHW": (
+        ash.Pipeline().permute("CHW"),
+        lambda pixels: np.ascontiguousarray(pixels.transpose(0, 3, 1, 2)),
+    ),
+    "`reorder_channels` to BGR": (
+        ash.Pipeline().reorder_channels("BGR"),
+        lambda pixels: np.ascontiguousarray(pixels[..., ::-1]),
+    ),
+    "To normalised CHW BGR": (TO_MODEL, to_model_by_hand),
+}
+
+
+def first_call(title: str, megabytes: int, is_ours: bool) -> float:
+    pipeline, by_hand = FIRST_CALLS[title]
+    pixels = random_rows("uint8", IMAGE, megabytes * 1_000_000)
+    query = partial(image_frame(pixels).select, pl.col("t").pipe(pipeline))
+    return seconds(query if is_ours else partial(by_hand, pixels))
 
 
 def main() -> None:
@@ -65,13 +79,17 @@ def main() -> None:
         "NumPy in one line",
         "Tuned NumPy",
     )
-    for title, kernels in (("Before the plan has compiled", "numpy"), ("Once it has", "numba")):
+    for title, kernels in (("Before the plan has compiled", "numpy"), ("Once it has", "compiled")):
         times = in_new_process(one_row, ARROWSHAPE_KERNELS=kernels)
         by_hand = times.pop("by hand")
         row(title, *(ratio(each / by_hand) for each in times.values()), f"{by_hand * 1e6:.0f} µs")
     print()
-    header("First call on 128 MB", "Time", "Over a later call")
-    with tempfile.TemporaryDirectory() as cache:
-        for title in ("Empty kernel cache", "Kernel on disk"):
-            first, later = in_new_process(first_and_later_call, NUMBA_CACHE_DIR=cache)
-            row(title, f"{first:.2f} s", ratio(first / later))
+    header("First call in a new process", "MB", "arrowshape, ms", "NumPy, ms", "Over NumPy")
+    for title in FIRST_CALLS:
+        for megabytes in (30, 120):
+            pairs = [
+                [in_new_process(first_call, title, megabytes, is_ours) for is_ours in (True, False)]
+                for _ in range(5)
+            ]
+            ours, numpys = np.median(pairs, axis=0)
+            row(title, megabytes, f"{ours * 1e3:.0f}", f"{numpys * 1e3:.0f}", ratio(ours / numpys))

@@ -34,7 +34,7 @@ TO_MODEL = (
 
 def describe_machine() -> str:
     packages = ", ".join(
-        f"{name} {version(name)}" for name in ("polars", "pyarrow", "numpy", "numba")
+        f"{name} {version(name)}" for name in ("polars", "pyarrow", "numpy", "llvmlite")
     )
     return (
         f"{platform.machine()}, {THREADS} threads, Python {platform.python_version()}, {packages}"

@@ -233,7 +233,7 @@ def test_compiled_chains_of_arithmetic_give_numpys_bits(data, dtype, shape):
         given, twin = (2, 2) if verb == "pow" else draw(st.sampled_from(operands))
         with np.errstate(all="ignore"):
             chain, expected = getattr(chain.tensor, verb)(given), BINARY[verb](expected, twin)
-    with patch.dict(os.environ, ARROWSHAPE_KERNELS="numba"):
+    with patch.dict(os.environ, ARROWSHAPE_KERNELS="compiled"):
         found = ash.to_numpy(pl.DataFrame(columns).select(chain)["x"])
     is_number = ~np.isnan(expected)
     assert np.array_equal(~np.isnan(found), is_number)

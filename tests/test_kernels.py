@@ -1,25 +1,20 @@
-"""The compiled path: its values, its conversions, and when and whence it is loaded."""
+"""The compiled path: its values, its conversions, and when it is compiled."""
 
-import shutil
+import time
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import polars as pl
 import pytest
 
 import arrowshape as ash
+from arrowshape.kernels.compiling import compiled
 from arrowshape.kernels.copy.nest import Loop, Nest
 from arrowshape.kernels.copy.schedule import schedule
-from tests.helpers import NUMBER_TYPES, ROOT, output_of, pixels, run_python, start_python
+from tests.helpers import NUMBER_TYPES, pixels, run_python, start_python
 
 P = ash.Pipeline()
-LARGE_JOB = """
-    values = np.random.default_rng(0).integers(0, 256, (128, 224, 224, 3), "uint8")
-    for order in eval(sys.argv[1]):
-        result = ash.Pipeline().permute(order)(values)
-        assert np.array_equal(result, values.transpose(0, *np.add(order, 1)))
-    print("numba" in sys.modules)
-"""
 
 
 @pytest.mark.parametrize(
@@ -44,7 +39,7 @@ def test_permutes_across_blocks_and_threads(kernels, dtype, shape, order):
 
 @pytest.mark.parametrize(("is_small", "width"), [(True, 431), (False, 433)])
 def test_long_transposes_with_either_size_of_cache(monkeypatch, is_small, width):
-    monkeypatch.setenv("ARROWSHAPE_KERNELS", "numba")
+    monkeypatch.setenv("ARROWSHAPE_KERNELS", "compiled")
     monkeypatch.setattr("arrowshape.kernels.copy.schedule.has_small_cache", lambda: is_small)
     values = pixels(5, (513, width))
     assert np.array_equal(P.permute((1, 0))(values), values.transpose(0, 2, 1))
@@ -138,41 +133,21 @@ def test_a_stage_that_leaves_its_row_is_refused():
             Nest(byte, byte, 6, loops, start)
 
 
-def test_the_bounds_check_sees_vector_loads(tmp_path):
+@pytest.mark.parametrize("position", [-1, 16])
+def test_a_kernel_that_reads_one_byte_too_far_is_caught(position):
     code = """
-        from arrowshape.kernels.copy import compiled
-        from arrowshape.kernels.copy import schedule
-        from arrowshape.kernels.copy import nest
-        byte = np.dtype("uint8")
-        flip = nest.Nest(byte, byte, 64, (nest.Loop(64, -1),), 63)
-        shuffle, blocks, tables, _ = schedule.schedule(flip, 64)
-        kernel = compiled.build(compiled.Recipe(shuffle, byte, byte, ()))
-        try:
-            kernel(np.zeros(4095, byte), np.zeros(4096, byte), *tables, False, 0, blocks)
-        except IndexError:
-            print("caught")
+        import pytest
+        from arrowshape.kernels.compiling import compiled
+        from tests.guard_pages import guard_kernels
+        guard_kernels(pytest.MonkeyPatch())
+        kernel = compiled(lambda code: code.read_index(*code.arguments(2), np.dtype("uint8")))
+        values = np.arange(16, dtype="uint8")
+        print(kernel(values, 0), kernel(values, 15), flush=True)
+        print(kernel(values, int(sys.argv[1])))
     """
-    assert run_python(code, NUMBA_BOUNDSCHECK=1, NUMBA_CACHE_DIR=tmp_path) == "caught"
-
-
-def test_processes_fill_an_empty_cache_together_and_a_later_one_reuses_it(tmp_path):
-    orders = [(2, 0, 1), (1, 0, 2)]
-    racing = [
-        start_python(LARGE_JOB, each, NUMBA_CACHE_DIR=tmp_path)
-        for each in (orders, orders[::-1], orders)
-    ]
-    assert [output_of(process) for process in racing] == ["True"] * 3
-    log = run_python(LARGE_JOB, orders, NUMBA_CACHE_DIR=tmp_path, NUMBA_DEBUG_CACHE=1)
-    assert (log.count("data loaded"), log.count("data saved")) == (2, 0)
-
-    cut, zeroed = sorted(tmp_path.rglob("*.nbc"))
-    cut.write_bytes(cut.read_bytes()[:900])
-    with zeroed.open("r+b") as file:
-        file.seek(512)
-        file.write(bytes(512))
-    for loaded_and_saved in [(0, 2), (2, 0)]:
-        log = run_python(LARGE_JOB, orders, NUMBA_CACHE_DIR=tmp_path, NUMBA_DEBUG_CACHE=1)
-        assert (log.count("data loaded"), log.count("data saved")) == loaded_and_saved
+    process = start_python(code, position)
+    assert process.communicate()[0].splitlines()[:1] == ["0 15"]
+    assert process.returncode
 
 
 def test_ctrl_c_during_the_first_large_call_breaks_no_later_one():
@@ -180,7 +155,7 @@ def test_ctrl_c_during_the_first_large_call_breaks_no_later_one():
         import signal
         class Interrupter:
             def find_spec(self, name, *_):
-                if name == "numba.core.types":
+                if name == "llvmlite.binding.targets" and sys.meta_path.pop(0):
                     signal.raise_signal(signal.SIGINT)
         sys.meta_path.insert(0, Interrupter())
         values = np.arange(6000).reshape(1, 20, 300)
@@ -189,19 +164,19 @@ def test_ctrl_c_during_the_first_large_call_breaks_no_later_one():
         except KeyboardInterrupt:
             print(ash.Pipeline().flip(1)(values)[0, 0, 0])
     """
-    assert run_python(code, ARROWSHAPE_KERNELS="numba") == "299"
+    assert run_python(code, ARROWSHAPE_KERNELS="compiled") == "299"
 
 
 def test_after_one_call_no_batch_size_compiles():
     code = """
-        from arrowshape.kernels.copy import compiled
+        from arrowshape.kernels import compiling
         turn = ash.Pipeline().permute([1, 0])
         for rows in [*range(1, 65), 3_000_000]:
             values = np.arange(rows * 15).astype("uint8").reshape(rows, 3, 5)
             assert np.array_equal(turn(values), values.swapaxes(1, 2))
-        print(compiled.build.cache_info().misses)
+        print(len(compiling._kernels._values))
     """
-    assert run_python(code, ARROWSHAPE_KERNELS="numba") == "1"
+    assert run_python(code, ARROWSHAPE_KERNELS="compiled") == "1"
 
 
 def test_stages_share_their_scratch_space(monkeypatch):
@@ -219,28 +194,33 @@ def test_stages_share_their_scratch_space(monkeypatch):
     np.testing.assert_array_equal(result, values)
 
 
-def test_an_install_with_nowhere_to_cache_still_compiles(tmp_path):
-    # Files in place of folders stop root too, as permissions would not.
-    shutil.copytree(
-        ROOT / "arrowshape", tmp_path / "arrowshape", ignore=shutil.ignore_patterns("__pycache__")
-    )
-    blocker = tmp_path / "arrowshape" / "kernels" / "copy" / "__pycache__"
-    blocker.touch()
-    nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], blocker / "none")
-    assert run_python(LARGE_JOB, [(2, 0, 1)], PYTHONPATH=tmp_path, **nowhere) == "True"
-    assert not list(tmp_path.rglob("*.nbi"))
+def test_threads_that_need_one_kernel_compile_it_once():
+    emitted = []
+
+    def emit(code):
+        emitted.append(time.sleep(0.05))
+        return code.index(7)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert [*pool.map(lambda _: compiled(emit)(), range(4))] == [7] * 4
+    assert len(emitted) == 1
 
 
 def test_a_stream_of_modest_batches_reaches_the_compiled_path():
     code = """
         for batch in range(12):
             ash.Pipeline().permute([2, 0, 1])(np.zeros((12, 224, 224, 3), "uint8"))
-            print(int("numba" in sys.modules), end="")
+            print(int("llvmlite" in sys.modules), end="")
     """
     assert run_python(code) == "000000000111"
 
 
-def test_an_unknown_kernel_choice_is_refused(monkeypatch):
-    monkeypatch.setenv("ARROWSHAPE_KERNELS", "fast")
-    with pytest.raises(ash.TensorError, match="auto, numba or numpy"):
-        P.flip(0)(pixels())
+@pytest.mark.parametrize(
+    ("choice", "compiles"), [("", False), ("auto", False), ("numpy", False), ("any word", True)]
+)
+def test_the_choice_of_kernels(choice, compiles):
+    code = """
+        ash.Pipeline().flip(0)(np.zeros((99, 64), "uint8"))
+        print("llvmlite" in sys.modules)
+    """
+    assert run_python(code, ARROWSHAPE_KERNELS=choice) == str(compiles)

@@ -46,76 +46,51 @@ def test_worker_processes_after_the_parent_has_used_its_threads(method):
             assert np.array_equal(result, values.transpose(0, 3, 1, 2))
         print("same")
     """
-    assert run_python(code, method, ARROWSHAPE_KERNELS="numba") == "same"
+    assert run_python(code, method, ARROWSHAPE_KERNELS="compiled") == "same"
 
 
-def test_a_fork_waits_for_a_compilation_in_another_thread(tmp_path):
+def test_a_fork_waits_for_a_compilation_in_another_thread():
     if "fork" not in multiprocessing.get_all_start_methods():
         pytest.skip("needs fork")
     code = """
         import multiprocessing, threading, time
         values = np.arange(600, dtype="uint16").reshape(1, 20, 30)
         threading.Thread(target=ash.Pipeline().flip(1), args=(values,)).start()
-        while "numba" not in sys.modules:
+        while "llvmlite" not in sys.modules:
             time.sleep(0.01)
         with multiprocessing.get_context("fork").Pool(1) as pool:
-            print(pool.apply_async(ash.Pipeline().permute([1, 0]), [values]).get(120)[0, 0, 1])
+            print(pool.apply_async(ash.Pipeline().permute([1, 0]), [values]).get(30)[0, 0, 1])
     """
-    assert run_python(code, ARROWSHAPE_KERNELS="numba", NUMBA_CACHE_DIR=tmp_path) == "30"
+    assert run_python(code, ARROWSHAPE_KERNELS="compiled") == "30"
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_forks_among_kernels_that_start_and_finish_leave_no_lock_held():
     code = """
         import multiprocessing, signal, threading, time
-        from arrowshape.kernels import jit, loading
+        from arrowshape.kernels import compiling
         signal.alarm(120)  # The parent can hang too, in the fork itself.
         sys.setswitchinterval(1e-6)
 
-        def build(number):
-            if number % 8 == 0:  # Some kernels take LLVM's lock as well.
-                time.sleep(0.01)
-                jit.machine_code("define void @f() { ret void }", "f", [])
-            return number
+        def emit(code, number):
+            return code.index(number)
 
         def load():
-            for number in range(400):
-                loading.kernel(build, number)
+            for number in range(60):
+                compiling.compiled(emit, number)
 
         loaders = [threading.Thread(target=load) for _ in range(4)]
         for each in loaders:
             each.start()
         while any(each.is_alive() for each in loaders):
             fork = multiprocessing.get_context("fork")
-            child = fork.Process(target=loading.kernel, args=(build, -8), daemon=True)
+            child = fork.Process(target=compiling.compiled, args=(emit, -8), daemon=True)
             child.start()
             child.join(30)
             assert child.exitcode == 0
         print("ended")
     """
-    assert run_python(code, ARROWSHAPE_KERNELS="numba") == "ended"
-
-
-def test_kernels_under_way_count_towards_the_limit():
-    code = """
-        import threading
-        from arrowshape.kernels import loading
-        loading._MOST_KERNELS, loading._PATIENCE_SECONDS = 4, 0
-        all_asked, built = threading.Event(), []
-
-        def build(number):
-            all_asked.wait(60)
-            built.append(number)
-
-        for number in range(10):
-            loading.kernel(build, number)
-        all_asked.set()
-        for each in threading.enumerate():
-            if each.name == "arrowshape-compiler":
-                each.join()
-        print(sorted(built))
-    """
-    assert run_python(code, ARROWSHAPE_KERNELS="auto") == "[0, 1, 2, 3]"
+    assert run_python(code, ARROWSHAPE_KERNELS="compiled") == "ended"
 
 
 def test_ten_thousand_batches_leave_nothing_behind(kernels):

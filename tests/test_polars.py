@@ -131,7 +131,7 @@ def test_small_jobs_load_no_heavy_package():
         frame = pl.DataFrame({"t": ash.from_numpy(np.zeros((1, 224, 224, 3), "uint8"), dims="HWC")})
         for _ in range(200):
             frame.select(pl.col("t").tensor.permute("CHW").tensor.normalize(mean=3))
-        heavy = {"numba", "torch", "ray", "PIL", "onnx", "onnxruntime", "tensorflow"}
+        heavy = {"llvmlite", "torch", "ray", "PIL", "onnx", "onnxruntime", "tensorflow"}
         print(heavy & set(sys.modules))
     """
     assert run_python(code) == "set()"

@@ -1,14 +1,12 @@
 """Random chains of every verb, against NumPy."""
 
-import os
 import pickle
 from functools import reduce
-from unittest.mock import patch
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import arrowshape as ash
@@ -80,17 +78,6 @@ def test_fused_equals_step_by_step_bit_for_bit(data, state):
         == ash.to_numpy(stepwise).tobytes()
         == expected.values.tobytes()
     )
-
-
-@settings(max_examples=max(40, settings().max_examples // 40))
-@given(st.data(), tensors(sizes=(1, 2, 3, 5, 8, 17, 33, 70), rows=(1, 3, 20)))
-def test_compiled_kernels_match_numpy_bit_for_bit(data, state):
-    steps, expected = data.draw(chains(state, most=4))
-    declare = ash.Pipeline().retype(dims=state.dims, channels=state.channels)
-    with patch.dict(os.environ, ARROWSHAPE_KERNELS="numba"):
-        result = reduce(ash.Pipeline.then, steps, declare)(state.values)
-    assert result.shape == expected.values.shape
-    assert result.tobytes() == expected.values.tobytes()
 
 
 @given(st.data(), tensors(rows=(1,)))

@@ -8,7 +8,7 @@ import pytest
 
 import arrowshape as ash
 from arrowshape.engine import expression
-from arrowshape.kernels import jit
+from arrowshape.kernels import compiling
 from arrowshape.support.caches import Recent
 from tests.helpers import (
     ENGINES,
@@ -174,8 +174,8 @@ def test_many_boxes_from_one_picture_do_not_copy_it_for_each():
 
 
 def test_compiled_formulas_are_not_kept_for_ever(monkeypatch):
-    monkeypatch.setenv("ARROWSHAPE_KERNELS", "numba")
-    monkeypatch.setattr(jit, "_kernels", kept := Recent(4))
+    monkeypatch.setenv("ARROWSHAPE_KERNELS", "compiled")
+    monkeypatch.setattr(compiling, "_kernels", kept := Recent(4))
     column = pl.Series("x", ash.from_numpy(np.ones((3, 20))))
     for count in range(2, 12):
         total = reduce(lambda expr, _: expr + ash.col("x"), range(count), ash.col("x"))

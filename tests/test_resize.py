@@ -29,7 +29,7 @@ def noise(*shape):
     FILTERS,
     st.integers(1, 5),
     st.sampled_from(["HWC", "CHW", "WHC"]),
-    st.sampled_from(["numpy", "numba"]),
+    st.sampled_from(["numpy", "compiled"]),
 )
 def test_bytes_are_pillows(size, target, filter, channels, layout, kernels):
     values = noise(2, *size, channels)
@@ -40,7 +40,7 @@ def test_bytes_are_pillows(size, target, filter, channels, layout, kernels):
     np.testing.assert_array_equal(result, [by_pillow(row, *target, filter) for row in values])
 
 
-@given(st.data(), SIZES, SIZES, FILTERS, st.sampled_from(["numpy", "numba"]))
+@given(st.data(), SIZES, SIZES, FILTERS, st.sampled_from(["numpy", "compiled"]))
 def test_fused_with_decode_flips_and_crops(data, size, target, filter, kernels):
     picture, (height, width) = noise(*size, 3), target
     kept, left = data.draw(st.integers(1, height)), data.draw(st.integers(0, width - 1))
@@ -118,12 +118,12 @@ def test_refusals(call, message):
 def test_the_kernels_for_arm_and_for_x86_both_give_pillows_bytes(monkeypatch, widens, filter):
     built = []
 
-    def build(*recipe):
+    def emit(code, *recipe):
         built.append(recipe)
-        return compiled.build(*recipe, widens)
+        compiled.emit(code, *recipe, widens)
 
-    monkeypatch.setattr(passes, "_build", build)
-    monkeypatch.setenv("ARROWSHAPE_KERNELS", "numba")
+    monkeypatch.setattr(passes, "emit", emit)
+    monkeypatch.setenv("ARROWSHAPE_KERNELS", "compiled")
     picture = noise(83, 71, 3) // 128 * 255  # Sharp edges overshoot both ways.
     for height, width in ((40, 33), (120, 97)):
         result = P.retype(dims="HWC").resize(H=height, W=width, filter=filter)(picture[None])

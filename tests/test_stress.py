@@ -61,7 +61,7 @@ PROGRAM = """
 """
 
 
-@pytest.mark.parametrize("kernels", ["auto", "numba"])
+@pytest.mark.parametrize("kernels", ["auto", "compiled"])
 def test_random_chains_from_many_threads_on_first_use(kernels):
     alone = run_python(PROGRAM, 1, POLARS_MAX_THREADS=1, ARROWSHAPE_KERNELS="numpy")
     together = run_python(PROGRAM, 8, POLARS_MAX_THREADS=8, ARROWSHAPE_KERNELS=kernels)
@@ -83,4 +83,4 @@ def test_threads_that_meet_a_size_together_all_get_pillows_bytes():
                 wrong += sum(not np.array_equal(each[0], right) for each in results)
         print(wrong)
     """
-    assert run_python(program, ARROWSHAPE_KERNELS="numba") == "0"
+    assert run_python(program, ARROWSHAPE_KERNELS="compiled") == "0"

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import arrowshape as ash
-from arrowshape.kernels import jit, neighbours
+from arrowshape.kernels import builder, compiling, neighbours
 from arrowshape.support import cpus
 from arrowshape.support.caches import Recent
 from tests.helpers import ENGINES, NUMBER_TYPES, STORAGES, as_floats, peak_megabytes, select, stored
@@ -92,8 +92,8 @@ def test_extreme_sizes_neither_overflow_nor_vanish():
 
 
 def test_every_float16_is_read_without_the_processors_instruction(monkeypatch):
-    monkeypatch.setattr(jit, "converts_halves", lambda: False)
-    monkeypatch.setattr(jit, "_kernels", Recent(8))
+    monkeypatch.setattr(builder, "converts_halves", lambda: False)
+    monkeypatch.setattr(compiling, "_kernels", Recent(8))
     every = np.arange(1 << 16, dtype="uint16").view("float16")[:, None]
     assert_array_equal(pl.Series(every).tensor.dot([1.0]), every[:, 0].astype("float32"))
 

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from arrowshape.kernels.compiling import compiled
 from arrowshape.support.arrays import Array, DType
+
+if TYPE_CHECKING:
+    from arrowshape.kernels.builder import Builder
 
 Fold: TypeAlias = Literal["sum", "squares", "min", "max"]
 
@@ -38,8 +42,6 @@ def folded(
 
     Only values whose `marks` are true count. `"squares"` adds squared distances from `centres`.
     """
-    from arrowshape.kernels.jit import compiled
-
     out = np.full((len(ends) - 1, rows.size), _neutral(fold, work), work)
     by_row = [
         each for each in (rows.addresses, weights, marks and marks.addresses) if each is not None
@@ -69,28 +71,23 @@ def _neutral(fold: Fold, work: DType) -> float:
 
 
 def _emit(
-    code: Any, fold: Fold, dtype: DType, work: DType, is_weighted: bool, is_marked: bool
+    code: Builder, fold: Fold, dtype: DType, work: DType, is_weighted: bool, is_marked: bool
 ) -> None:
-    from arrowshape.kernels.jit import INDEX
-
     groups, size, out, ends, addresses, weights, marks, centres = code.arguments(8)
 
     def combined(so_far: Any, values: Any) -> Any:
         if fold not in ("min", "max"):
             return (code.fadd if work.kind == "f" else code.add)(so_far, values)
-        compare = {"f": code.fcmp_ordered, "i": code.icmp_signed, "u": code.icmp_unsigned}[
-            work.kind
-        ]
-        wins = compare("<" if fold == "min" else ">", values, so_far)
+        wins = code.compare("<" if fold == "min" else ">", values, so_far, work)
         if work.kind == "f":
             wins = code.or_(wins, code.fcmp_unordered("uno", values, values))
         return code.select(wins, values, so_far)
 
     last = code.integer(ends, groups)
-    with code.each(groups) as group:
-        line, stop = code.mul(group, size), code.integer(ends, code.add(group, INDEX(1)))
+    with code.counting(groups) as group:
+        line, stop = code.mul(group, size), code.integer(ends, code.plus(group, 1))
         with code.loop(code.variable(code.integer(ends, group)), stop) as row:
-            address, ahead = code.integer(addresses, row), code.add(row, INDEX(_ROWS_AHEAD))
+            address, ahead = code.integer(addresses, row), code.plus(row, _ROWS_AHEAD)
             coming = code.integer(
                 addresses, code.select(code.icmp_signed("<", ahead, last), ahead, row)
             )
@@ -107,7 +104,5 @@ def _emit(
                 result = combined(so_far := code.read(out, place, work, lanes), values)
                 if is_marked:
                     found = code.read(row_marks, at, np.dtype(bool), lanes)
-                    result = code.select(
-                        code.icmp_unsigned("!=", found, found.type(0)), result, so_far
-                    )
+                    result = code.select(code.is_nonzero(found), result, so_far)
                 code.write(out, place, result)

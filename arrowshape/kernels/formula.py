@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from arrowshape.kernels import loading
+from arrowshape.kernels.compiling import compiled, wants_kernel
 from arrowshape.kernels.copy.nest import Operator
 from arrowshape.support.arrays import Array, DType
 
+if TYPE_CHECKING:
+    from arrowshape.kernels.builder import Builder
+
 _LANES = 16
 _COMPILE_AFTER_BYTES = 1 << 24
-_INSTRUCTIONS = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"}
 
 _bytes_seen = 0
 
@@ -32,29 +34,27 @@ def evaluate(values: Array, terms: Sequence[tuple[Operator, Array]], out: Array)
     is_plain = values.dtype in (np.float32, np.float64) and all(
         each.flags.c_contiguous for each in arrays
     )
-    if not (is_plain and loading.wants_kernel(_bytes_seen >= _COMPILE_AFTER_BYTES)):
+    if not (is_plain and wants_kernel(_bytes_seen >= _COMPILE_AFTER_BYTES)):
         return False
-    from arrowshape.kernels.jit import compiled
-
     recipe = tuple((operator, operand.shape[1] == 1) for operator, operand in terms)
     steps = [each.strides[0] if len(each) > 1 else 0 for each in arrays]
     compiled(_emit, values.dtype, recipe)(*values.shape, *arrays, *steps)
     return True
 
 
-def _emit(code: Any, dtype: DType, recipe: Sequence[tuple[Operator, bool]]) -> None:
+def _emit(code: Builder, dtype: DType, recipe: Sequence[tuple[Operator, bool]]) -> None:
     """The arrays are the output, the input and the operands. Each has its bytes from row to row."""
     count = 2 + len(recipe)
     rows, size, *given = code.arguments(2 + 2 * count)
-    with code.each(rows) as row:
+    with code.counting(rows) as row:
         pairs = zip(given[:count], given[count:], strict=True)
-        out, values, *operands = (code.add(start, code.mul(row, step)) for start, step in pairs)
+        out, values, *operands = (code.plus(start, row, step) for start, step in pairs)
         for at, lanes in code.spans(size, _LANES):
             result = code.read(values, at, dtype, lanes)
             for (operator, is_one_value), operand in zip(recipe, operands, strict=True):
                 if is_one_value:
-                    other = code.lanes(code.read(operand, at.type(0), dtype, 1), [0] * lanes)
+                    other = code.lanes(code.read(operand, 0, dtype, 1), [0] * lanes)
                 else:
                     other = code.read(operand, at, dtype, lanes)
-                result = getattr(code, _INSTRUCTIONS[operator])(result, other)
+                result = code.arithmetic(operator, result, other)
             code.write(out, at, result)

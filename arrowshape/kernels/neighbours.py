@@ -8,12 +8,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
+from arrowshape.kernels.compiling import compiled
 from arrowshape.kernels.vectors import DOUBLE, Measure, Vectors, adding_type, measured
 from arrowshape.support.arrays import Array, DType
+
+if TYPE_CHECKING:
+    from arrowshape.kernels.builder import Builder
 
 Items: TypeAlias = Callable[[int, int], tuple[Array, Array | None]]
 """Gives a range of the items, and marks those that may match, unless that is all."""
@@ -169,8 +173,6 @@ def _at_or_above(
     products: Array, scales: Array, offsets: Array, bars: Array
 ) -> tuple[Array, Array]:
     """Find where `products * scales + offsets` reaches its row's bar, in one pass."""
-    from arrowshape.kernels.jit import compiled
-
     if (
         not products.flags.c_contiguous
         or products.shape != (len(bars), len(scales))
@@ -183,13 +185,11 @@ def _at_or_above(
     return np.divmod(found[1 : 1 + found[0]], products.shape[1])
 
 
-def _emit(code: Any, dtype: DType) -> None:
+def _emit(code: Builder, dtype: DType) -> None:
     """The count of the places that are found goes first."""
-    from arrowshape.kernels.jit import INDEX
-
     rows, width, products, scales, offsets, bars, found = code.arguments(7)
-    count = code.variable(INDEX(0))
-    with code.each(rows) as row:
+    count = code.variable(0)
+    with code.counting(rows) as row:
         bar, start = code.read(bars, row, dtype, 1), code.mul(row, width)
         for at, lanes in code.spans(width, _LANES):
             place = code.add(start, at)
@@ -200,9 +200,9 @@ def _emit(code: Any, dtype: DType) -> None:
             marks = code.fcmp_ordered(">=", keys, code.lanes(bar, [0] * lanes))
             with (
                 code.if_then(code.any(marks), likely=False),
-                code.each(INDEX(lanes)) as lane,
+                code.counting(code.index(lanes)) as lane,
                 code.if_then(code.extract_element(marks, lane)),
             ):
-                code.store(code.add(code.load(count), INDEX(1)), count)
+                code.store(code.plus(code.load(count), 1), count)
                 code.write_integer(found, code.load(count), code.add(place, lane))
-    code.write_integer(found, INDEX(0), code.load(count))
+    code.write_integer(found, 0, code.load(count))

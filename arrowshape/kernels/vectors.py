@@ -5,11 +5,15 @@ A vector's values are added in one fixed order, so no result depends on its batc
 
 from __future__ import annotations
 
-from typing import Any, Literal, NamedTuple, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
+from arrowshape.kernels.compiling import compiled
 from arrowshape.support.arrays import Array, DType
+
+if TYPE_CHECKING:
+    from arrowshape.kernels.builder import Builder
 
 Measure: TypeAlias = Literal["dot", "squares", "cosine", "differences"]
 
@@ -48,8 +52,6 @@ def adding_type(*dtypes: DType) -> DType:
 
 def sums(measure: Measure, first: Vectors, second: Vectors) -> Array:
     """Give a line of float64 for each of the measure's sums. Those of 8-bit values are exact."""
-    from arrowshape.kernels.jit import compiled
-
     count = len(first) if len(first) != 1 else len(second)
     sides: list[int | Array] = []
     for each in (first, second):
@@ -109,9 +111,7 @@ def _finished(measure: Measure, found: Array) -> Array:
     return cast(Array, np.clip(np.divide(found[0], lengths, out=lengths), -1, 1, out=lengths))
 
 
-def _emit(code: Any, measure: Measure, *sides: tuple[DType, bool]) -> None:
-    from arrowshape.kernels.jit import INDEX, type_of
-
+def _emit(code: Builder, measure: Measure, *sides: tuple[DType, bool]) -> None:
     count, size, out, *given = code.arguments(9)
     dtypes, products = [dtype for dtype, _ in sides], _PRODUCTS[measure]
     is_exact = all(each.itemsize == 1 for each in dtypes)
@@ -130,7 +130,7 @@ def _emit(code: Any, measure: Measure, *sides: tuple[DType, bool]) -> None:
             values = add(code.lanes(values, range(half)), code.lanes(values, range(half, 2 * half)))
         return code.widened(values, work, DOUBLE)
 
-    with code.each(count) as row:
+    with code.counting(count) as row:
         starts = []
         for (matrix, step, indices), (_, is_indexed) in zip(
             (given[:3], given[3:]), sides, strict=True
@@ -138,15 +138,15 @@ def _emit(code: Any, measure: Measure, *sides: tuple[DType, bool]) -> None:
             starts.append(
                 code.add(matrix, code.mul(step, code.integer(indices, row) if is_indexed else row))
             )
-        totals = [code.variable(type_of(DOUBLE)(0)) for _ in products]
-        position = code.variable(INDEX(0))
-        with code.loop(code.variable(INDEX(0)), code.add(size, INDEX(_PIECE - 1)), _PIECE) as first:
-            last = code.add(first, INDEX(_PIECE))
-            last = code.select(code.icmp_signed("<", last, size), last, size)
+        totals = [code.variable(code.vector_type(DOUBLE)(0)) for _ in products]
+        position = code.variable(0)
+        with code.counting(size, _PIECE) as first:
+            last = code.least(code.plus(first, _PIECE), size)
             for lanes in (2 * _LANES, _LANES // 2, 1) if is_exact else (_LANES, 1):
                 is_paired = is_exact and lanes > 1
                 partials = [
-                    code.variable(type_of(work, lanes // (1 + is_paired))(0)) for _ in products
+                    code.variable(code.vector_type(work, lanes // (1 + is_paired))(0))
+                    for _ in products
                 ]
                 with code.loop(position, last, lanes) as at:
                     a, b = (
@@ -154,7 +154,7 @@ def _emit(code: Any, measure: Measure, *sides: tuple[DType, bool]) -> None:
                         for start, dtype in zip(starts, dtypes, strict=True)
                     )
                     for start, dtype in list(zip(starts, dtypes, strict=True))[:streams]:
-                        code.prefetch(code.add(start, INDEX(_AHEAD_BYTES)), at, dtype, lanes)
+                        code.prefetch(code.plus(start, _AHEAD_BYTES), at, dtype, lanes)
                     factors = {"a": a, "b": b, "d": subtract(a, b)}
                     for (left, right), partial in zip(map(tuple, products), partials, strict=True):
                         product = multiply(factors[left], factors[right])
@@ -165,4 +165,4 @@ def _emit(code: Any, measure: Measure, *sides: tuple[DType, bool]) -> None:
                 for total, partial in zip(totals, partials, strict=True):
                     code.store(code.fadd(code.load(total), folded(code.load(partial))), total)
         for line, total in enumerate(totals):
-            code.write(out, code.add(row, code.mul(count, INDEX(line))), code.load(total))
+            code.write(out, code.add(row, code.mul(count, code.index(line))), code.load(total))

@@ -1,7 +1,4 @@
-"""One pool of threads, which keeps to one limit together with the threads that call it.
-
-Numba's `parallel=True` can abort when several threads enter it, as Polars' threads would.
-"""
+"""One pool of threads, which keeps to one limit together with the threads that call it."""
 
 from __future__ import annotations
 

@@ -30,4 +30,4 @@ def test_a_data_loader_runs_a_pipeline_in_its_workers(method):
         )
         print(np.array_equal(list(loader), values.transpose(0, 1, 4, 2, 3) - 1.0))
     """
-    assert run_python(code, method, ARROWSHAPE_KERNELS="numba") == "True"
+    assert run_python(code, method, ARROWSHAPE_KERNELS="compiled") == "True"

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import lru_cache, partial
-from typing import Any
+from functools import lru_cache
 
 import numpy as np
 
-from arrowshape.kernels import loading
+from arrowshape.kernels.compiling import Kernel, compiled, wants_kernel
+from arrowshape.kernels.copy.compiled import Recipe, emit
 from arrowshape.kernels.copy.nest import Nest
 from arrowshape.kernels.copy.reference import Reference
 from arrowshape.kernels.copy.schedule import LINE_BYTES, schedule, tile_for
@@ -28,7 +27,7 @@ class Runner:
         self.nest = nest
         self.reference = Reference(nest)
         self._bytes_seen = 0
-        self._loaded: Callable[..., bool] | None = None
+        self._loaded: Kernel | None = None
         self._schedule = lru_cache(maxsize=64)(lambda rows: schedule(nest, rows))
 
     def expect(self, nbytes: int) -> None:
@@ -38,33 +37,31 @@ class Runner:
     def run(self, source: Array, target: Array, threads: int) -> bool:
         """Fill `target`, and tell whether any value was out of range."""
         repays = source.nbytes >= _TINY_BYTES and self._bytes_seen >= _COMPILE_AFTER_BYTES
-        kernel = self._kernel() if loading.wants_kernel(repays) else None
+        kernel = self._kernel() if wants_kernel(repays) else None
         planned = kernel and self._schedule(len(source) // self.nest.source_size)
         if not kernel or not planned:
             return self.reference.run(source, target)
-        _, blocks, tables, can_stream = planned
+        blocks, _, tables, can_stream = planned
         # A block of a long chain is written straight into its part of the whole output.
         whole = target.base if isinstance(target.base, np.ndarray) else target
         # Polars' threads each write an output of their own, and together those fill the cache.
         is_large = whole.nbytes * at_work() >= _STREAM_BYTES
         streams = can_stream and is_large and target.ctypes.data % LINE_BYTES == 0
-        arguments = source.view(np.uint8), target.view(np.uint8), *tables, streams
         shares = (source.nbytes + target.nbytes) // BYTES_PER_THREAD
-        return split(partial(kernel, *arguments), blocks, threads, min(shares, 4 * threads))
 
-    def _kernel(self) -> Callable[..., bool] | None:
-        """Give the one kernel that serves this nest at every batch size, once it is ready."""
+        def move(first: int, last: int) -> bool:
+            return bool(kernel(source, target, *tables, streams, first, last))
+
+        return split(move, blocks, threads, min(shares, 4 * threads))
+
+    def _kernel(self) -> Kernel | None:
+        """Give the one kernel that serves this nest at every batch size, if there can be one."""
         if self._loaded is None:
             nest = self.nest
             dtypes = nest.source_type, nest.target_type
             if not nest.converts:
                 dtypes = (np.dtype(f"u{nest.source_type.itemsize}"),) * 2
-            operators = tuple(each.operator for each in nest.operations)
-            self._loaded = loading.kernel(_build, tile_for(nest).shuffle, *dtypes, operators)
+            operators = tuple(operation.operator for operation in nest.operations)
+            recipe = Recipe(tile_for(nest).shuffle, *dtypes, operators)
+            self._loaded = compiled(emit, recipe) if recipe.can_compile else None
         return self._loaded
-
-
-def _build(*recipe: Any) -> Any:
-    from arrowshape.kernels.copy import compiled
-
-    return compiled.build(compiled.Recipe(*recipe))

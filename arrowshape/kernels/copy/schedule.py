@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from arrowshape.kernels.compiling import Address
 from arrowshape.kernels.copy.nest import Loop, Nest, grid, offsets, row_major_strides
 from arrowshape.kernels.copy.tiles import (
-    Shuffle,
     Tile,
     choose_tile,
     run_length,
@@ -58,6 +58,15 @@ class Tables(NamedTuple):
     sweeps: Offsets
     """For the source and then the target: the two fields of a `_Sweep`."""
 
+    def arguments(self) -> tuple[int, ...]:
+        """Give the tables' addresses, with the sizes that the kernel needs."""
+        return (
+            *(Address(self.levels), len(self.levels), Address(self.picks)),
+            *(Address(self.tiles), len(self.tiles), Address(self.vectors), Address(self.constants)),
+            *(Address(self.source_lines), self.source_lines.shape[1]),
+            *(Address(self.target_lines), self.target_lines.shape[1], Address(self.sweeps)),
+        )
+
 
 class _Sweep(NamedTuple):
     """Prefetching in plain address order, which memory serves faster than a transpose's order."""
@@ -69,9 +78,9 @@ class _Sweep(NamedTuple):
 
 
 class Schedule(NamedTuple):
-    shuffle: Shuffle
     blocks: int
     tables: Tables
+    arguments: tuple[int, ...]
     can_stream: bool
     """Whether stores may bypass the cache, if the target starts on a cache line."""
 
@@ -133,7 +142,7 @@ def schedule(nest: Nest, rows: int) -> Schedule | None:
     origins = np.concatenate([writes, moving[:, 1] * moving[:, 4], moving[:, 2] * moving[:, 4]])
     itemsize = nest.target_type.itemsize
     streams = _can_stream(run * itemsize, runs * itemsize, origins * itemsize)
-    return Schedule(tile.shuffle, int(levels[:, 0].prod()), tables, streams)
+    return Schedule(int(levels[:, 0].prod()), tables, tables.arguments(), streams)
 
 
 def _can_stream(run: int, runs: Offsets, origins: Offsets) -> bool:

@@ -1,219 +1,168 @@
-"""The resampler as portable LLVM vectors, compiled by llvmlite alone in a fraction of a second.
+"""One pass of the resize, from `(outer, size, inner)` bytes to `(outer, outputs, inner)`.
 
-Each tap is one scalar weight times a vector of bytes. Down an image, such a vector is part of a
-line. Across it, 16 lines are first transposed, so that a pixel of all 16 is one vector.
+Each tap is one weight times a vector of bytes. Down an image, such a vector is part of a line.
+Across it, 16 lines are first transposed, so that one pixel of all 16 is a vector.
 """
 
 from __future__ import annotations
 
-import ctypes
 import platform
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from llvmlite import ir
+import numpy as np
 
-from arrowshape.kernels.jit import machine_code
 from arrowshape.kernels.resample.weights import LOW_BITS, PRECISION_BITS
 
-_BYTE, _INT32, _INT64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+if TYPE_CHECKING:
+    from arrowshape.kernels.builder import Builder, Value
+
+_BYTE, _SHORT, _WORD = np.dtype(np.uint8), np.dtype(np.int16), np.dtype(np.int32)
 _LINES = 16
-_PIXELS, _PAIR = (ir.VectorType(_BYTE, lanes) for lanes in (_LINES, 2 * _LINES))
-_SHORTS, _WEIGHTS = (ir.VectorType(ir.IntType(16), lanes) for lanes in (_LINES, 2 * _LINES))
-_SUMS, _PRODUCTS = (ir.VectorType(_INT32, lanes) for lanes in (_LINES, 2 * _LINES))
 _UNPACKED = [0, 1, 2, 3, 8, 9, 10, 11, 4, 5, 6, 7, 12, 13, 14, 15]
 """The order that x86 unpacks into and packs from, at no cost. It is its own inverse."""
 _IS_ARM = platform.machine().lower() in ("arm64", "aarch64")
-_PARAMETERS = {
-    **dict.fromkeys(("source", "target", "scratch"), _BYTE.as_pointer()),
-    **dict.fromkeys(("outer_stride", "stride", "outer", "size", "inner"), _INT64),
-    **dict.fromkeys(("starts", "counts", "weights"), _INT32.as_pointer()),
-    **dict.fromkeys(("taps", "outputs"), _INT64),
-}
 
 
-def build(is_across: bool, lanes: int, widens: bool = _IS_ARM) -> Callable[..., None]:
-    """Compile a kernel from `(outer, size, inner)` bytes to `(outer, outputs, inner)`.
-
-    Either form runs anywhere, and gives the same bytes. The one that `widens` suits Arm.
-    """
-    module = ir.Module()
-    function = ir.Function(module, ir.FunctionType(ir.VoidType(), _PARAMETERS.values()), "resample")
-    writer = _Writer(function, lanes, widens)
-    (writer.across if is_across else writer.down)()
-    writer.builder.ret_void()
-
-    kinds = [ctypes.c_int64 if each is _INT64 else ctypes.c_void_p for each in _PARAMETERS.values()]
-    return machine_code(str(module), "resample", kinds)
+def emit(code: Builder, is_across: bool, lanes: int, widens: bool = _IS_ARM) -> None:
+    """Either form runs anywhere, and gives the same bytes. The one that `widens` suits Arm."""
+    one_pass = _Pass(code, lanes, widens)
+    if is_across:
+        one_pass.across()
+    else:
+        one_pass.down()
 
 
-def _each(value: int) -> ir.Value:
-    return _SUMS([value] * _LINES)
-
-
-class _Writer:
-    def __init__(self, function: ir.Function, lanes: int, widens: bool) -> None:
-        self.builder = ir.IRBuilder(function.append_basic_block())
-        self.given = dict(zip(_PARAMETERS, function.args, strict=True))
-        self.lanes, self.widens = lanes, widens
+class _Pass:
+    def __init__(self, code: Builder, lanes: int, widens: bool) -> None:
+        self._code, self._lanes, self._widens = code, lanes, widens
+        self._shorts, self._sums = (code.vector_type(kind, _LINES) for kind in (_SHORT, _WORD))
+        source, self._target, self._scratch, first_byte, *rest = code.arguments(14)
+        self._source = code.plus(source, first_byte)
+        self._outer_stride, self._stride, self._outer, self._size, self._inner = rest[:5]
+        self._starts, self._counts, self._weights, self._weight_stride, self._outputs = rest[5:]
 
     def down(self) -> None:
-        given, builder = self.given, self.builder
-        inner = given["inner"]
-        with self.loop(given["outer"]) as plane, self.loop(given["outputs"]) as output:
-            source = self.at(given["source"], plane, given["outer_stride"])
-            line = builder.add(builder.mul(plane, given["outputs"]), output)
-            target = self.at(given["target"], line, inner)
-            with self.vectors(inner, self.lanes) as x:
-                self.weigh(
-                    builder.gep(source, [x]), given["stride"], output, builder.gep(target, [x])
-                )
+        code = self._code
+        with code.counting(self._outer) as plane, code.counting(self._outputs) as output:
+            source = code.plus(self._source, plane, self._outer_stride)
+            target = code.plus(self._target, code.plus(output, plane, self._outputs), self._inner)
+            with self._vectors(self._inner, self._lanes) as x:
+                self._weigh(code.plus(source, x), self._stride, output, code.plus(target, x))
 
     def across(self) -> None:
-        given, builder, lanes = self.given, self.builder, _INT64(self.lanes)
-        widths = [builder.mul(given[count], given["inner"]) for count in ("size", "outputs")]
-        turned = given["scratch"]
-        weighed = self.at(turned, given["size"], lanes)
-        last = builder.sub(given["outer"], _INT64(1))
-        with self.loop(given["outer"], _LINES) as first:
+        code, lanes = self._code, self._code.index(self._lanes)
+        source_width = code.mul(self._size, self._inner)
+        target_width = code.mul(self._outputs, self._inner)
+        turned, weighed = self._scratch, code.plus(self._scratch, self._size, lanes)
+        last_line = code.plus(self._outer, -1)
+        with code.counting(self._outer, _LINES) as first:
             # Past the last line, that line is done again.
-            lines = [self.least(builder.add(first, _INT64(at)), last) for at in range(_LINES)]
-            sources = [self.at(given["source"], line, given["outer_stride"]) for line in lines]
-            with self.vectors(widths[0], 2 * _LINES) as x:
-                pairs = self.transposed([self.load(builder.gep(at, [x]), _PAIR) for at in sources])
-                for pair, places in zip(pairs, self.tiles(turned, x), strict=True):
-                    for first, place in zip((0, _LINES), places, strict=True):
-                        self.store(self.picked(pair, pair, range(first, first + _LINES)), place)
-            with self.loop(given["outputs"]) as output:
-                self.weigh(turned, lanes, output, self.at(weighed, output, lanes))
-            targets = [self.at(given["target"], line, widths[1]) for line in lines]
-            with self.vectors(widths[1], 2 * _LINES) as x:
-                halves = ([self.load(at, _PIXELS) for at in two] for two in self.tiles(weighed, x))
-                pairs = [self.picked(first, second, range(2 * _LINES)) for first, second in halves]
-                for pair, target in zip(self.transposed(pairs), targets, strict=True):
-                    self.store(pair, builder.gep(target, [x]))
+            lines = [code.least(code.plus(first, line), last_line) for line in range(_LINES)]
+            sources = [code.plus(self._source, line, self._outer_stride) for line in lines]
+            with self._vectors(source_width, 2 * _LINES) as x:
+                pairs = self._transposed(
+                    [code.read(line, x, _BYTE, 2 * _LINES) for line in sources]
+                )
+                squares = code.plus(turned, x, _LINES)
+                for line, pair in enumerate(pairs):
+                    for side in (0, _LINES):
+                        half = code.lanes(pair, range(side, side + _LINES))
+                        code.write(squares, (side + line) * _LINES, half)
+            with code.counting(self._outputs) as output:
+                self._weigh(turned, lanes, output, code.plus(weighed, output, lanes))
+            targets = [code.plus(self._target, line, target_width) for line in lines]
+            with self._vectors(target_width, 2 * _LINES) as x:
+                squares, pairs = code.plus(weighed, x, _LINES), []
+                for line in range(_LINES):
+                    left, right = (
+                        code.read(squares, (side + line) * _LINES, _BYTE, _LINES)
+                        for side in (0, _LINES)
+                    )
+                    pairs.append(code.lanes(left, range(2 * _LINES), right))
+                for pair, target in zip(self._transposed(pairs), targets, strict=True):
+                    code.write(target, x, pair)
 
-    def weigh(self, source: ir.Value, stride: ir.Value, output: ir.Value, target: ir.Value) -> None:
-        given, builder = self.given, self.builder
+    def _weigh(self, source: Value, stride: Value, output: Value, target: Value) -> None:
+        """Make one vector of an output, from the lines of its taps."""
+        code = self._code
         # LLVM takes a vector apart, value by value, unless its length is a power of two.
-        parts = [_INT64(first) for first in range(0, self.lanes, _LINES)]
-        start, count = (
-            builder.sext(builder.load(builder.gep(given[name], [output])), _INT64)
-            for name in ("starts", "counts")
-        )
-        weights = self.at(given["weights"], output, given["taps"])
-        first, last = self.at(source, start, stride), builder.sub(count, _INT64(1))
-        initial, before = (_SUMS(None), _each(1 << (PRECISION_BITS - 1))), builder.block
-        with self.loop(count, 2) as tap:
-            totals = [[builder.phi(_SUMS) for _ in initial] for _ in parts]
-            following = builder.add(tap, _INT64(1))
+        parts = range(0, self._lanes, _LINES)
+        first_line = code.plus(source, code.read_index(self._starts, output, _WORD), stride)
+        count = code.read_index(self._counts, output, _WORD)
+        last_tap = code.plus(count, -1)
+        weights = code.plus(self._weights, output, self._weight_stride)
+        # The weights' high and low bits have a sum each. The second starts with the rounding.
+        initial = self._sums(0), self._sums(1 << (PRECISION_BITS - 1))
+        totals = [[code.variable(value) for value in initial] for _ in parts]
+        products = self._widening_products if self._widens else self._paired_products
+        with code.counting(count, 2) as tap:
             # An odd last tap is paired with itself, at a weight of zero.
-            lines = [self.at(first, each, stride) for each in (tap, self.least(following, last))]
-            weighing = self.widening_sums if self.widens else self.paired_sums
-            results = []
-            for part, phis in zip(parts, totals, strict=True):
-                pixels = [
-                    builder.zext(self.load(builder.gep(line, [part]), _PIXELS), _SHORTS)
-                    for line in lines
-                ]
-                results.append([*weighing(phis, pixels, builder.gep(weights, [tap]))])
-                for phi, entering, result in zip(phis, initial, results[-1], strict=True):
-                    phi.add_incoming(entering, before)
-                    phi.add_incoming(result, builder.block)
-        for part, (high, low) in zip(parts, results, strict=True):
-            total = builder.add(builder.shl(high, _each(LOW_BITS)), low)
-            self.store(self.as_pixels(total), builder.gep(target, [part]))
+            taps = tap, code.least(code.plus(tap, 1), last_tap)
+            lines = [code.plus(first_line, number, stride) for number in taps]
+            own_weights = code.plus(weights, tap, 2 * _SHORT.itemsize)
+            for part, sums in zip(parts, totals, strict=True):
+                pixels = [code.read(line, part, _BYTE, _LINES, _SHORT) for line in lines]
+                for half, term in products(pixels, own_weights):
+                    code.store(code.add(code.load(sums[half]), term), sums[half])
+        for part, (high, low) in zip(parts, totals, strict=True):
+            total = code.add(code.shl(code.load(high), self._sums(LOW_BITS)), code.load(low))
+            code.write(target, part, self._as_pixels(total))
 
-    def paired_sums(
-        self, totals: Sequence[ir.Value], lines: Sequence[ir.Value], weights: ir.Value
-    ) -> Iterator[ir.Value]:
-        """Weigh two lines by each pair of 16-bit weights, and add them: one instruction on x86."""
-        builder = self.builder
-        order = [at + line * _LINES for at in _UNPACKED for line in range(2)]
-        pixels = builder.sext(self.picked(lines[0], lines[1], order), _PRODUCTS)
-        for half, total in enumerate(totals):
-            pair = builder.load(builder.gep(weights, [_INT64(half)]))
-            lone = builder.insert_element(_SUMS(None), pair, _INT32(0))
-            repeated = builder.bitcast(self.picked(lone, lone, [0] * _LINES), _WEIGHTS)
-            terms = builder.mul(pixels, builder.sext(repeated, _PRODUCTS))
-            both = (self.picked(terms, terms, range(at, 32, 2)) for at in range(2))
-            yield builder.add(total, builder.add(*both))
+    def _paired_products(
+        self, lines: Sequence[Value], weights: Value
+    ) -> Iterator[tuple[int, Value]]:
+        """Weigh two lines by a pair of 16-bit weights, and add them: one instruction on x86."""
+        code = self._code
+        interleaved = [lane + line * _LINES for lane in _UNPACKED for line in range(2)]
+        pixels = code.widened(code.lanes(lines[0], interleaved, lines[1]), _SHORT, _WORD)
+        for half in range(2):
+            pairs = code.lanes(code.read(weights, half, _WORD, 1), [0] * _LINES)
+            repeated = code.bitcast(pairs, code.vector_type(_SHORT, 2 * _LINES))
+            terms = code.mul(pixels, code.widened(repeated, _SHORT, _WORD))
+            even, odd = (code.lanes(terms, range(first, 2 * _LINES, 2)) for first in range(2))
+            yield half, code.add(even, odd)
 
-    def widening_sums(
-        self, totals: Sequence[ir.Value], lines: Sequence[ir.Value], weights: ir.Value
-    ) -> Iterator[ir.Value]:
+    def _widening_products(
+        self, lines: Sequence[Value], weights: Value
+    ) -> Iterator[tuple[int, Value]]:
         """Arm multiplies by one lane of a register, widens and adds, in one instruction."""
-        builder = self.builder
-        four = self.load(weights, ir.VectorType(ir.IntType(16), 4))
-        for half, total in enumerate(totals):
-            for at, line in enumerate(lines):
-                weight = self.picked(four, four, [2 * half + at] * _LINES)
-                term = builder.mul(builder.sext(line, _SUMS), builder.sext(weight, _SUMS))
-                total = builder.add(total, term)
-            yield total
+        code = self._code
+        four = code.read(weights, 0, _SHORT, 4)
+        for half in range(2):
+            for number, line in enumerate(lines):
+                weight = code.lanes(four, [2 * half + number] * _LINES)
+                factors = (code.widened(factor, _SHORT, _WORD) for factor in (line, weight))
+                yield half, code.mul(*factors)
 
-    def as_pixels(self, sums: ir.Value) -> ir.Value:
-        builder = self.builder
-        values = builder.trunc(builder.ashr(sums, _each(PRECISION_BITS)), _SHORTS)
-        values = values if self.widens else self.picked(values, values, _UNPACKED)
-        for sign, limit in (("<", _SHORTS(None)), (">", _SHORTS([255] * _LINES))):
-            values = builder.select(builder.icmp_signed(sign, values, limit), limit, values)
-        return builder.trunc(values, _PIXELS)
+    def _as_pixels(self, sums: Value) -> Value:
+        code = self._code
+        values = code.trunc(code.ashr(sums, self._sums(PRECISION_BITS)), self._shorts)
+        values = values if self._widens else code.lanes(values, _UNPACKED)
+        for sign, limit in (("<", self._shorts(0)), (">", self._shorts(255))):
+            values = code.select(code.icmp_signed(sign, values, limit), limit, values)
+        return code.trunc(values, code.vector_type(_BYTE, _LINES))
 
-    def transposed(self, vectors: list[ir.Value]) -> list[ir.Value]:
+    def _transposed(self, vectors: list[Value]) -> list[Value]:
         """Four rounds of interleaving turn two squares of 16 bytes, which lie side by side."""
         half = _LINES // 2
         orders = [
-            [side + start + at // 2 + at % 2 * 32 for side in (0, _LINES) for at in range(_LINES)]
+            [
+                side + start + lane // 2 + lane % 2 * 2 * _LINES
+                for side in (0, _LINES)
+                for lane in range(_LINES)
+            ]
             for start in (0, half)
         ]
         for _ in range(4):
             pairs = zip(vectors[:half], vectors[half:], strict=True)
-            vectors = [self.picked(*pair, order) for pair in pairs for order in orders]
+            vectors = [self._code.lanes(a, order, b) for a, b in pairs for order in orders]
         return vectors
 
-    def tiles(self, scratch: ir.Value, x: ir.Value) -> list[list[ir.Value]]:
-        """Give where each line of those two squares lies in the scratch space."""
-        first = self.at(scratch, x, _INT64(_LINES))
-        return [
-            [self.builder.gep(first, [_INT64((side + at) * _LINES)]) for side in (0, _LINES)]
-            for at in range(_LINES)
-        ]
-
-    def picked(self, first: ir.Value, second: ir.Value, lanes: Sequence[int]) -> ir.Value:
-        mask = ir.VectorType(_INT32, len(lanes))(list(lanes))
-        return self.builder.shuffle_vector(first, second, mask)
-
     @contextmanager
-    def loop(self, stop: ir.Value, step: int = 1) -> Iterator[ir.Value]:
-        """Count from zero. The body runs at least once."""
-        builder = self.builder
-        before, body = builder.block, builder.append_basic_block()
-        builder.branch(body)
-        builder.position_at_end(body)
-        index = builder.phi(_INT64)
-        index.add_incoming(_INT64(0), before)
-        yield index
-        following, after = builder.add(index, _INT64(step)), builder.append_basic_block()
-        index.add_incoming(following, builder.block)
-        builder.cbranch(builder.icmp_signed("<", following, stop), body, after)
-        builder.position_at_end(after)
-
-    @contextmanager
-    def vectors(self, width: ir.Value, lanes: int) -> Iterator[ir.Value]:
+    def _vectors(self, width: Value, lanes: int) -> Iterator[Value]:
         """Cover `width` bytes, of which there are at least `lanes`. The last vector backs up."""
-        last = self.builder.sub(width, _INT64(lanes))
-        with self.loop(width, lanes) as x:
-            yield self.least(x, last)
-
-    def least(self, first: ir.Value, second: ir.Value) -> ir.Value:
-        return self.builder.select(self.builder.icmp_signed("<", first, second), first, second)
-
-    def at(self, pointer: ir.Value, index: ir.Value, stride: ir.Value) -> ir.Value:
-        return self.builder.gep(pointer, [self.builder.mul(index, stride)])
-
-    def load(self, pointer: ir.Value, kind: ir.Type) -> ir.Value:
-        return self.builder.load(self.builder.bitcast(pointer, kind.as_pointer()), align=1)
-
-    def store(self, value: ir.Value, pointer: ir.Value) -> None:
-        self.builder.store(value, self.builder.bitcast(pointer, value.type.as_pointer()), align=1)
+        last = self._code.plus(width, -lanes)
+        with self._code.counting(width, lanes) as x:
+            yield self._code.least(x, last)

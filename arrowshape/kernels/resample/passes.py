@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrowshape.kernels import loading
+from arrowshape.kernels.compiling import Kernel, compiled, wants_kernel
 from arrowshape.kernels.copy.schedule import LINE_BYTES
+from arrowshape.kernels.resample.compiled import emit
 from arrowshape.kernels.resample.weights import PRECISION_BITS, Weights, mirrored
 from arrowshape.support.arrays import Array
 
@@ -31,6 +31,9 @@ class _Recipe(NamedTuple):
 
     def scratch_bytes(self, size: int, weights: Weights) -> int:
         return (size + len(weights.starts)) * self.lanes if self.is_across else 0
+
+    def kernel(self) -> Kernel:
+        return compiled(emit, *self)
 
 
 class _MemoryOrder(NamedTuple):
@@ -53,7 +56,7 @@ def resampled(values: Array, axis: int, weights: Weights) -> Array:
     layout = _layout(values.shape, values.strides, axis, len(weights.starts))
     _, size, inner = layout.sizes
     recipe = _recipe(layout.sizes, weights)
-    if recipe is None or (kernel := loading.kernel(_build, *recipe)) is None:
+    if recipe is None:
         return reference(values, axis, weights)
     source = values[layout.flips].transpose(layout.order).reshape(layout.sizes)
     is_spread = recipe.is_across and size > 1 and source.strides[1] != inner
@@ -61,9 +64,9 @@ def resampled(values: Array, axis: int, weights: Weights) -> Array:
         source = np.ascontiguousarray(source)
     oriented = mirrored(weights) if layout.flips[axis].step else weights
     result = np.empty(layout.result_shape, np.uint8)
-    _scratch_array, scratch = _scratch(recipe.scratch_bytes(size, weights))
-    addresses = source.ctypes.data, _address(result), scratch
-    kernel(*addresses, *source.strides[:2], *layout.sizes, *oriented.arguments)
+    scratch = _scratch(recipe.scratch_bytes(size, weights))
+    geometry = 0, *source.strides[:2], *layout.sizes
+    recipe.kernel()(source, result, scratch, *geometry, *oriented.arguments)
     return result.transpose(layout.inverse)[layout.flips]
 
 
@@ -79,8 +82,7 @@ class PictureResampler:
         down, across = (range(size)[part] for size, part in zip(shape[:2], region, strict=True))
         height, width, channels = len(down), len(across), shape[2]
         stride = shape[1] * channels
-        self._shape, self._start = tuple(shape), down.start * stride + across.start * channels
-        self._weights = passes  # The calls hold their addresses.
+        self._shape, start = tuple(shape), down.start * stride + across.start * channels
         self._calls: list[tuple[_Recipe, tuple[int, ...]]] = []
         self._between = self._turned = 0
         for axis, weights in passes:
@@ -93,10 +95,10 @@ class PictureResampler:
             ):
                 break
             strides = (stride, channels) if axis else (0, stride)
-            self._calls.append((recipe, (*strides, *sizes, *weights.arguments)))
+            self._calls.append((recipe, (start, *strides, *sizes, *weights.arguments)))
             self._turned = max(self._turned, recipe.scratch_bytes(sizes[1], weights))
             height, width = (height, len(weights.starts)) if axis else (len(weights.starts), width)
-            stride = width * channels
+            start, stride = 0, width * channels
             self._between = self._between or height * stride
         self.result_shape = height, width, channels
         self.is_whole = len(self._calls) == len(passes)
@@ -108,22 +110,18 @@ class PictureResampler:
         is_plain = picture.dtype == out.dtype == np.uint8 and picture.flags.c_contiguous
         if not (fits and is_plain and self.is_whole and _wants_kernel(picture.size)):
             return False
-        kernels = [loading.kernel(_build, *recipe) for recipe, _ in self._calls]
-        if None in kernels:
-            return False
-        _scratch_array, scratch = _scratch(self._turned + self._between)
-        source = _address(picture) + self._start
-        if len(kernels) == 2:
-            kernels[0](source, scratch + self._turned, scratch, *self._calls[0][1])
-            source = scratch + self._turned
-        kernels[-1](source, _address(out), scratch, *self._calls[-1][1])
+        scratch, source = _scratch(self._turned + self._between), picture
+        for number, (recipe, arguments) in enumerate(self._calls, start=1):
+            target = out if number == len(self._calls) else scratch[self._turned :]
+            recipe.kernel()(source, target, scratch[: self._turned], *arguments)
+            source = target
         return True
 
 
 def _wants_kernel(nbytes: int) -> bool:
     global _bytes_seen
     _bytes_seen += nbytes
-    return loading.wants_kernel(_bytes_seen >= _COMPILE_AFTER_BYTES)
+    return wants_kernel(_bytes_seen >= _COMPILE_AFTER_BYTES)
 
 
 def _recipe(sizes: tuple[int, int, int], weights: Weights) -> _Recipe | None:
@@ -135,15 +133,15 @@ def _recipe(sizes: tuple[int, int, int], weights: Weights) -> _Recipe | None:
     return _Recipe(True, inner * LANES) if is_wide_enough else None
 
 
-def _scratch(nbytes: int) -> tuple[Array, int]:
-    """Give this thread's working memory, which the caller must hold, and its aligned address."""
-    array, address = getattr(_buffers, "scratch", (b"", 0))
-    if len(array) < nbytes + LINE_BYTES:
-        array = np.empty(nbytes + LINE_BYTES, np.uint8)
-        address = array.ctypes.data + -array.ctypes.data % LINE_BYTES
+def _scratch(nbytes: int) -> Array:
+    """Give this thread's working memory, which starts on a cache line."""
+    scratch: Array | None = getattr(_buffers, "scratch", None)
+    if scratch is None or len(scratch) < nbytes:
+        unaligned = np.empty(nbytes + LINE_BYTES, np.uint8)
+        scratch = unaligned[-unaligned.ctypes.data % LINE_BYTES :]
         if nbytes <= _KEPT_BYTES:
-            _buffers.scratch = array, address
-    return cast(Array, array), address
+            _buffers.scratch = scratch
+    return scratch[:nbytes]
 
 
 def reference(values: Array, axis: int, weights: Weights) -> Array:
@@ -184,16 +182,3 @@ def _layout(
         (math.prod(sizes[:at]), sizes[at], math.prod(sizes[at + 1 :])),
         (*sizes[:at], outputs, *sizes[at + 1 :]),
     )
-
-
-def _address(array: Array) -> int:
-    """Where it can, this avoids `array.ctypes`, during which other threads wait for the GIL."""
-    if not array.flags.writeable:
-        return array.ctypes.data
-    return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
-
-
-def _build(is_across: bool, lanes: int) -> Callable[..., None]:
-    from arrowshape.kernels.resample import compiled
-
-    return compiled.build(is_across, lanes)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from arrowshape.kernels.compiling import Address
 from arrowshape.support.arrays import Array
 
 PRECISION_BITS = 22
@@ -64,10 +65,10 @@ class Weights:
         pairs = pairs.reshape(outputs, -1, 2)
         # For each two taps, the high bits of both weights, and then the low bits of both.
         both = np.concatenate([pairs >> LOW_BITS, pairs % (1 << LOW_BITS)], axis=2)
-        self._paired = both.astype(np.int16)
-        addresses = (each.ctypes.data for each in (self.starts, self.counts, self._paired))
-        self.arguments = *addresses, 2 * both.shape[1], outputs
-        """What a compiled kernel takes. Whoever passes these on must hold this object meanwhile."""
+        paired = both.astype(np.int16)
+        tables = Address(self.starts), Address(self.counts), Address(paired)
+        self.arguments = *tables, paired[0].nbytes, outputs
+        """What a compiled kernel takes."""
 
 
 def mirrored(weights: Weights) -> Weights:

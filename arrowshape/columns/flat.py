@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from arrowshape.support.arrays import Array, DType
+from arrowshape.support.huge_pages import use_huge_pages
 from arrowshape.types.value_types import ARROW_TYPES, NUMPY_TYPES, WITHOUT_VIEWS
 
 _SMALL_COUNT = 1 << 12
@@ -36,7 +37,9 @@ def allocate(count: int, dtype: DType) -> Array:
     """Take memory from Arrow's pool, which reuses pages that `np.empty` would fault in."""
     if count < _SMALL_COUNT:
         return np.empty(count, dtype)
-    return np.frombuffer(pa.allocate_buffer(count * dtype.itemsize), dtype)
+    buffer = pa.allocate_buffer(count * dtype.itemsize)
+    use_huge_pages(buffer.address, buffer.size)
+    return np.frombuffer(buffer, dtype)
 
 
 def pack(bits: NDArray[np.bool_]) -> pa.Buffer:

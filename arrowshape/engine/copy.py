@@ -42,8 +42,8 @@ class Copy(Op):
         return self._program.passes
 
     def expect(self, rows: int) -> None:
-        if (nbytes := rows * self._source_bytes) >= _SMALL_BYTES:
-            self._program.expect(nbytes)
+        if rows * self._source_bytes >= _SMALL_BYTES:
+            self._program.expect(rows)
 
     def run(self, parts: Parts, out: Out = None) -> Rows:
         batch, program = fixed(parts[0]), self._program
@@ -56,7 +56,7 @@ class Copy(Op):
         if not batch.has_null_elements():
             return Rows(values, self._size, batch.validity)
         mover = program.mover(np.dtype(bool))
-        mover.expect(len(batch.values))
+        mover.expect(len(batch))
         valid, _ = _run(mover, flat.valid(batch.values))
         return Rows(flat.from_numbers(values, flat.pack(valid)), self._size, batch.validity)
 

@@ -133,14 +133,14 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
     def write(self, address: Value, position: int | Value, values: Value) -> None:
         self.store(values, self._place(address, position, values.type.element), align=1)
 
-    def write_past_cache(self, address: Value, writes: Iterable[tuple[Value, Value]]) -> None:
-        """Store vectors at positions, which together must fill whole, aligned cache lines."""
-        for position, values in writes:
-            element = values.type.element
-            nbytes = values.type.count * _bits_in(element) // 8
-            place = self._place(address, position, element)
-            store = self.store(values, place, align=min(nbytes, _LINE_BYTES))
-            store.set_metadata("nontemporal", self.module.add_metadata([_WORD(1)]))
+    def write_past_cache(self, address: Value, position: int | Value, values: Value) -> None:
+        """The place must be aligned. It is slow unless such stores soon fill the whole line."""
+        element = values.type.element
+        nbytes = values.type.count * _bits_in(element) // 8
+        store = self.store(
+            values, self._place(address, position, element), min(nbytes, _LINE_BYTES)
+        )
+        store.set_metadata("nontemporal", self.module.add_metadata([_WORD(1)]))
 
     def prefetch(
         self, address: Value, position: int | Value, dtype: DType = _BYTE, lanes: int = _LINE_BYTES

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from arrowshape.kernels.builder import Builder
 
 _LANES = 16
-_COMPILE_AFTER_BYTES = 1 << 24
+_COMPILE_AFTER_BYTES = 1 << 28
 
 _bytes_seen = 0
 

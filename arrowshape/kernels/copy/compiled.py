@@ -7,7 +7,8 @@ sizes and strides come from the tables of `schedule.py`, so many shapes share on
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,14 +16,14 @@ import numpy as np
 
 from arrowshape.kernels.compiling import converts_halves
 from arrowshape.kernels.copy.nest import Operator, can_overflow, fitting_range
-from arrowshape.kernels.copy.schedule import SWEEP_BITS
+from arrowshape.kernels.copy.schedule import LINE_BYTES, SWEEP_BITS
 from arrowshape.kernels.copy.tiles import DIRECT_SHUFFLE_SOURCES, Shuffle
 from arrowshape.support.arrays import DType
 
 if TYPE_CHECKING:
     from arrowshape.kernels.builder import Builder, Value
 
-_HALF, _SINGLE = np.dtype("float16"), np.dtype("float32")
+_BYTE, _HALF, _SINGLE = np.dtype("uint8"), np.dtype("float16"), np.dtype("float32")
 
 
 class Recipe(NamedTuple):
@@ -32,6 +33,8 @@ class Recipe(NamedTuple):
     source_type: DType
     target_type: DType
     operators: tuple[Operator, ...]
+    streams: bool = False
+    """Whether its stores bypass the cache. They must then fill whole, aligned lines."""
 
     @property
     def can_compile(self) -> bool:
@@ -47,13 +50,78 @@ class _Register(NamedTuple):
 def emit(code: Builder, recipe: Recipe) -> Value:
     """Write the kernel, which returns whether any value was out of range.
 
-    It takes the source, the target, `Tables.arguments`, whether stores bypass the cache, and a
-    range of blocks.
+    It takes the source, the target, a range of blocks, and `Tables.arguments`.
     """
-    source, target, *tables, streams, first, last = code.arguments(17)
+    source, target, first, last, *tables = code.arguments(16)
+    overflowed = code.variable(0)
+    _move_blocks(code, recipe, source, target, first, last, tables, overflowed)
+    code.fence("seq_cst")  # Stores that bypass the cache must end before another thread reads.
+    return code.load(overflowed)
+
+
+def emit_staged(code: Builder, recipe: Recipe) -> Value:
+    """Write a kernel that bypasses the cache although the tile's stores are not aligned.
+
+    It moves a group of rows into one half of a scratch space that stays in the cache. Meanwhile it
+    copies the group before out of the other half, in whole lines. It takes a range of groups, and
+    the tables for one. The last group backs up.
+    """
+    source, target, scratch, first, last, *rest = code.arguments(23)
+    group_rows, last_row, source_row_bytes, target_row_bytes, tile_bytes, blocks, *tables = rest
+    nbytes = code.mul(group_rows, target_row_bytes)
+    overflowed, outgoing = code.variable(0), _StreamingCopy(code)
+    with code.loop(code.variable(first), last) as group:
+        row = code.least(code.mul(group, group_rows), last_row)
+        rows = code.plus(source, row, source_row_bytes)
+        half = code.plus(scratch, code.and_(group, code.index(1)), nbytes)
+        go_on = partial(outgoing.go_on, tile_bytes)
+        _move_blocks(code, recipe, rows, half, code.index(0), blocks, tables, overflowed, go_on)
+        outgoing.go_on(nbytes)
+        outgoing.start(half, code.plus(target, row, target_row_bytes), nbytes)
+    outgoing.go_on(nbytes)
+    code.fence("seq_cst")
+    return code.load(overflowed)
+
+
+class _StreamingCopy:
+    """Writes the code of a copy past the cache, which is made a little at a time."""
+
+    def __init__(self, code: Builder) -> None:
+        self._code = code
+        self._source, self._target, self._position, self._stop = map(code.variable, [0] * 4)
+
+    def start(self, source: Value, target: Value, nbytes: Value) -> None:
+        """It must have at least a line. The part of a line at each end goes through the cache."""
+        code = self._code
+        for position in (0, code.plus(nbytes, -LINE_BYTES)):
+            code.write(target, position, code.read(source, position, _BYTE, LINE_BYTES))
+        code.store(source, self._source)
+        code.store(target, self._target)
+        code.store(code.and_(code.neg(target), code.index(LINE_BYTES - 1)), self._position)
+        code.store(nbytes, self._stop)
+
+    def go_on(self, most_bytes: Value) -> None:
+        code = self._code
+        stop = code.least(code.load(self._stop), code.plus(code.load(self._position), most_bytes))
+        with code.loop(self._position, stop, LINE_BYTES) as position:
+            line = code.read(code.load(self._source), position, _BYTE, LINE_BYTES)
+            code.write_past_cache(code.load(self._target), position, line)
+
+
+def _move_blocks(
+    code: Builder,
+    recipe: Recipe,
+    source: Value,
+    target: Value,
+    first: Value,
+    last: Value,
+    tables: Sequence[Value],
+    overflowed: Value,
+    before_tile: Callable[[], None] | None = None,
+) -> None:
     levels, level_count, picks, tiles, tile_count, vectors, constants = tables[:7]
     source_lines, source_share, target_lines, target_share, sweeps = tables[7:]
-    shuffle, streams = recipe.shuffle, code.is_nonzero(streams)
+    shuffle = recipe.shuffle
     arrays = source, target, constants
     itemsizes = (
         recipe.source_type.itemsize,
@@ -62,7 +130,6 @@ def emit(code: Builder, recipe: Recipe) -> Value:
     )
     vector_count = shuffle.loads + len(shuffle.stores) * (1 + len(recipe.operators))
     offsets = [code.integer(vectors, number) for number in range(vector_count)]
-    overflowed = code.variable(0)
     origins = [code.variable(0) for _ in arrays]
 
     # Each turn finds a block, and fetches it into the cache while it moves the block before.
@@ -81,18 +148,18 @@ def emit(code: Builder, recipe: Recipe) -> Value:
         has_block_before = code.icmp_signed(">", block, first)
         with code.counting(code.select(has_block_before, tile_count, code.index(0))) as tile:
             _prefetch(code, source_ahead, source_lines, source_share, tile)
-            with code.if_then(code.not_(streams)):
+            if before_tile:
+                before_tile()
+            elif not recipe.streams:
                 _prefetch(code, target_ahead, target_lines, target_share, tile)
             entry = code.plus(tiles, tile, 3 * 8)
             addresses = [
                 code.plus(start, code.integer(entry, side), itemsizes[side])
                 for side, start in enumerate(starts)
             ]
-            _Tile(code, recipe, overflowed).move(addresses, offsets, streams)
+            _Tile(code, recipe, overflowed).move(addresses, offsets)
         for origin, position in zip(origins, coming, strict=True):
             code.store(position, origin)
-    code.fence("seq_cst")  # Stores that bypass the cache must end before another thread reads.
-    return code.load(overflowed)
 
 
 def _origins_of(
@@ -141,9 +208,9 @@ class _Tile:
         self._code, self._recipe, self._overflowed = code, recipe, overflowed
         self._misfits: Value | None = None
 
-    def move(self, addresses: Sequence[Value], offsets: Sequence[Value], streams: Value) -> None:
+    def move(self, addresses: Sequence[Value], offsets: Sequence[Value]) -> None:
         source, target, constants = addresses
-        code, (shuffle, source_type, target_type, operators) = self._code, self._recipe
+        code, (shuffle, source_type, target_type, operators, streams) = self._code, self._recipe
         width, store_count = shuffle.load_width, len(shuffle.stores)
         loaded = [
             _Register(
@@ -152,20 +219,14 @@ class _Tile:
             )
             for load in range(shuffle.loads)
         ]
-        writes = []
+        write = code.write_past_cache if streams else code.write
         for store, values in enumerate(self._shuffled(loaded), start=shuffle.loads):
             result = self._cast(values, source_type, target_type)
             for number, operator in enumerate(operators, start=1):
                 position = offsets[store + number * store_count]
                 operand = code.read(constants, position, target_type, values.type.count)
                 result = code.arithmetic(operator, result, operand)
-            writes.append((offsets[store], result))
-        with code.if_else(streams) as (streamed, cached):
-            with streamed:
-                code.write_past_cache(target, writes)
-            with cached:
-                for position, result in writes:
-                    code.write(target, position, result)
+            write(target, offsets[store], result)
         if self._misfits is not None:
             with code.if_then(code.any(self._misfits), likely=False):
                 code.store(code.index(1), self._overflowed)

@@ -40,10 +40,10 @@ class Program:
         )
         return program_for(tuple(moves))
 
-    def expect(self, nbytes: int) -> None:
+    def expect(self, rows: int) -> None:
         """Count a whole batch toward compiling, however small the blocks that it comes in."""
         for runner in self.runners:
-            runner.expect(nbytes)
+            runner.expect(rows)
 
     def run(self, source: Array, target: Array, threads: int) -> bool:
         """Fill `target`, and tell whether any value was out of range. Those become zero."""

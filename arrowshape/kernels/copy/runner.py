@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 
 import numpy as np
 
-from arrowshape.kernels.compiling import Kernel, compiled, wants_kernel
-from arrowshape.kernels.copy.compiled import Recipe, emit
+from arrowshape.kernels.compiling import compiled, wants_kernel
+from arrowshape.kernels.copy.compiled import Recipe, emit, emit_staged
 from arrowshape.kernels.copy.nest import Nest
 from arrowshape.kernels.copy.reference import Reference
 from arrowshape.kernels.copy.schedule import LINE_BYTES, schedule, tile_for
@@ -17,51 +18,89 @@ from arrowshape.support.threads import at_work, split
 BYTES_PER_THREAD = 1 << 20
 
 _TINY_BYTES = 1 << 15
-_COMPILE_AFTER_BYTES = 1 << 24
+_COMPILE_AFTER_BYTES = 3 << 27
+"""Of the bytes that NumPy would read and write. Compiling takes about as long as it then saves."""
 _STREAM_BYTES = 1 << 25
 """An output this large would leave the cache before it is read, so it need not enter."""
+_STAGED_BYTES = 1 << 18
+"""Twice this much stays in a core's second-level cache."""
+
+_Move = Callable[[int, int], bool]
 
 
 class Runner:
     def __init__(self, nest: Nest) -> None:
         self.nest = nest
         self.reference = Reference(nest)
-        self._bytes_seen = 0
-        self._loaded: Kernel | None = None
+        self._source_row_bytes = nest.source_size * nest.source_type.itemsize
+        self._target_row_bytes = nest.target_size * nest.target_type.itemsize
+        self._numpy_bytes = 0
+        self._recipe: Recipe | None = None
         self._schedule = lru_cache(maxsize=64)(lambda rows: schedule(nest, rows))
 
-    def expect(self, nbytes: int) -> None:
+    def expect(self, rows: int) -> None:
         """Count a batch toward compiling, so that a stream of modest ones gets there too."""
-        self._bytes_seen += nbytes
+        nest = self.nest
+        # NumPy makes one pass for the move, and another for each operation.
+        read = nest.target_size * nest.source_type.itemsize
+        self._numpy_bytes += rows * (read + self._target_row_bytes * (1 + len(nest.operations)))
 
     def run(self, source: Array, target: Array, threads: int) -> bool:
         """Fill `target`, and tell whether any value was out of range."""
-        repays = source.nbytes >= _TINY_BYTES and self._bytes_seen >= _COMPILE_AFTER_BYTES
-        kernel = self._kernel() if wants_kernel(repays) else None
-        planned = kernel and self._schedule(len(source) // self.nest.source_size)
-        if not kernel or not planned:
-            return self.reference.run(source, target)
-        blocks, _, tables, can_stream = planned
+        rows = len(source) // self.nest.source_size
+        repays = source.nbytes >= _TINY_BYTES and self._numpy_bytes >= _COMPILE_AFTER_BYTES
+        work = self._by_kernel(source, target, rows) if wants_kernel(repays) else None
+        move, count = work or (partial(self._by_numpy, source, target), rows)
+        shares = (source.nbytes + target.nbytes) // BYTES_PER_THREAD
+        return split(move, count, threads, min(shares, 4 * threads))
+
+    def _by_numpy(self, source: Array, target: Array, first: int, last: int) -> bool:
+        reads, writes = self.nest.source_size, self.nest.target_size
+        return self.reference.run(
+            source[first * reads : last * reads], target[first * writes : last * writes]
+        )
+
+    def _by_kernel(self, source: Array, target: Array, rows: int) -> tuple[_Move, int] | None:
+        """Give the work for a range of parts, and their number, unless no kernel can do it."""
+        recipe = self._recipe = self._recipe or self._new_recipe()
+        if not recipe.can_compile or (planned := self._schedule(rows)) is None:
+            return None
         # A block of a long chain is written straight into its part of the whole output.
         whole = target.base if isinstance(target.base, np.ndarray) else target
         # Polars' threads each write an output of their own, and together those fill the cache.
-        is_large = whole.nbytes * at_work() >= _STREAM_BYTES
-        streams = can_stream and is_large and target.ctypes.data % LINE_BYTES == 0
-        shares = (source.nbytes + target.nbytes) // BYTES_PER_THREAD
+        if whole.nbytes * at_work() >= _STREAM_BYTES:
+            if planned.can_stream and target.ctypes.data % LINE_BYTES == 0:
+                recipe = recipe._replace(streams=True)
+            elif staged := self._staged(recipe, source, target, rows):
+                return staged
+        kernel, tables = compiled(emit, recipe), planned.arguments
+        return lambda first, last: bool(
+            kernel(source, target, first, last, *tables)
+        ), planned.blocks
+
+    def _staged(
+        self, recipe: Recipe, source: Array, target: Array, rows: int
+    ) -> tuple[_Move, int] | None:
+        group_rows = _STAGED_BYTES // self._target_row_bytes
+        if not 0 < group_rows <= rows or (planned := self._schedule(group_rows)) is None:
+            return None
+        kernel = compiled(emit_staged, recipe)
+        sizes = group_rows, rows - group_rows, self._source_row_bytes, self._target_row_bytes
+        group_bytes = group_rows * self._target_row_bytes
+        # Each tile's share of a group, rounded up to whole lines.
+        tile_lines = -(-group_bytes // (planned.blocks * len(planned.tables.tiles) * LINE_BYTES))
+        arguments = *sizes, tile_lines * LINE_BYTES, planned.blocks, *planned.arguments
 
         def move(first: int, last: int) -> bool:
-            return bool(kernel(source, target, *tables, streams, first, last))
+            scratch = np.empty(2 * group_bytes, np.uint8)
+            return bool(kernel(source, target, scratch, first, last, *arguments))
 
-        return split(move, blocks, threads, min(shares, 4 * threads))
+        return move, -(-rows // group_rows)
 
-    def _kernel(self) -> Kernel | None:
-        """Give the one kernel that serves this nest at every batch size, if there can be one."""
-        if self._loaded is None:
-            nest = self.nest
-            dtypes = nest.source_type, nest.target_type
-            if not nest.converts:
-                dtypes = (np.dtype(f"u{nest.source_type.itemsize}"),) * 2
-            operators = tuple(operation.operator for operation in nest.operations)
-            recipe = Recipe(tile_for(nest).shuffle, *dtypes, operators)
-            self._loaded = compiled(emit, recipe) if recipe.can_compile else None
-        return self._loaded
+    def _new_recipe(self) -> Recipe:
+        nest = self.nest
+        dtypes = nest.source_type, nest.target_type
+        if not nest.converts:  # So that all types of one size share a kernel.
+            dtypes = (np.dtype(f"u{nest.source_type.itemsize}"),) * 2
+        operators = tuple(operation.operator for operation in nest.operations)
+        return Recipe(tile_for(nest).shuffle, *dtypes, operators)

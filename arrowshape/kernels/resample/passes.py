@@ -18,7 +18,7 @@ from arrowshape.support.arrays import Array
 
 LANES = 16
 _WIDE = 64
-_COMPILE_AFTER_BYTES = 1 << 21
+_COMPILE_AFTER_BYTES = 1 << 23
 
 _KEPT_BYTES = 1 << 24
 _bytes_seen = 0

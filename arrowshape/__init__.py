@@ -1,8 +1,9 @@
 """Tensor columns for Polars and Arrow. Importing registers the type and the `.tensor` namespace."""
 
-from arrowshape import dialects, joins, ray
+from arrowshape import dialects, ray
 from arrowshape.columns.ndarray import from_numpy, iter_numpy, to_numpy
 from arrowshape.columns.recognize import spec_of
+from arrowshape.engine import polars_workarounds
 from arrowshape.errors import TensorError
 from arrowshape.io.scan import scan_images
 from arrowshape.io.tables.calls import scan_table, write_table
@@ -38,4 +39,4 @@ __all__ = [
 ]
 
 
-joins.install()
+polars_workarounds.guard_joins()

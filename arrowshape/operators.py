@@ -19,8 +19,9 @@ import polars as pl
 
 from arrowshape.columns.chunks import Column
 from arrowshape.columns.recognize import is_tensor_extension
-from arrowshape.engine.expression import Chained, extended, fallible_map
+from arrowshape.engine.expression import Chained, extended
 from arrowshape.engine.flow import Flow
+from arrowshape.engine.polars_workarounds import map_rows
 from arrowshape.engine.steps import Overloaded, SecondColumn, Step
 from arrowshape.errors import TensorError, shown
 from arrowshape.verbs.math.operators import UFUNCS, on_each_pair
@@ -120,7 +121,7 @@ def _never_wrapping(
         argument.cast(_in_floats(own)) for argument, own in zip(arguments, dtypes, strict=True)
     ]
     check = partial(_checked, name, [*schema], operation(*arguments), operation(*in_floats))
-    result = fallible_map([columns[int(number)] for number in schema], check, dtype)
+    result = map_rows([columns[int(number)] for number in schema], check, dtype)
     output_name = plain.meta.output_name(raise_if_undetermined=False)
     return result if output_name is None else result.alias(output_name)
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -12,8 +10,9 @@ import pyarrow as pa
 
 from arrowshape.engine.tables import TableJob
 from arrowshape.errors import TensorError, import_extra, shown
+from arrowshape.jobs.on_ray import Worker
 from arrowshape.pipeline import Pipeline, steps_of, with_devices
-from arrowshape.support import batching, cpus
+from arrowshape.support import batching
 from arrowshape.types.spec import TensorSpec
 
 __all__ = ["predict", "transform"]
@@ -45,7 +44,7 @@ def transform(
     **options
         For `map_batches`, such as ``num_cpus``, ``num_gpus`` or the ``concurrency`` of actors.
     """
-    return _mapped(dataset, _Task(pipeline, column, output), options)
+    return _mapped(dataset, _Transform(pipeline, column, output), options)
 
 
 def predict(
@@ -103,13 +102,11 @@ def predict(
         returns=returns,
         cast=cast,
     )
-    return _mapped(dataset, _Task(scoring, column, into), options, adds_column=True)
+    return _mapped(dataset, _Transform(scoring, column, into), options, adds_column=True)
 
 
 @dataclass(frozen=True)
-class _Task:
-    """Unpickling this imports arrowshape, which registers the types in the worker."""
-
+class _Transform:
     pipeline: Pipeline
     column: str | Sequence[str]
     output: str | None
@@ -117,24 +114,12 @@ class _Task:
     def job(self, schema: pa.Schema) -> TableJob:
         return TableJob(schema, self.column, self.output, steps_of(self.pipeline))
 
-    def apply(self, batch: pa.Table) -> pa.Table:
-        with _assigned_cpus():
-            return self.job(batch.schema)(batch)
-
-
-class _Actor:
-    """Ray unpickles a function for every batch, but makes an instance of a class once."""
-
-    def __init__(self, task: _Task, threads: int) -> None:
-        self._task, self._threads = task, threads
-
     def __call__(self, batch: pa.Table) -> pa.Table:
-        with cpus.limited_to(self._threads):
-            return self._task.job(batch.schema)(batch)
+        return self.job(batch.schema)(batch)
 
 
 def _mapped(
-    dataset: Any, task: _Task, options: dict[str, Any], *, adds_column: bool = False
+    dataset: Any, task: _Transform, options: dict[str, Any], *, adds_column: bool = False
 ) -> Any:
     data = import_extra("ray.data", "ray")
     if not isinstance(dataset, data.Dataset):
@@ -185,7 +170,7 @@ def _mapped(
         isinstance(options.get("compute"), data.TaskPoolStrategy) or options.keys() & _FOR_TASKS
     )
     if not steps_of(task.pipeline).resources or asks_for_tasks:
-        return dataset.map_batches(task.apply, **options)
+        return dataset.map_batches(Worker(task).__call__, **options)
     cores = import_extra("ray", "ray").cluster_resources().get("CPU", 1)
     each = cast(float, options.get("num_cpus") or 1)
     most = options.get("concurrency")
@@ -196,9 +181,4 @@ def _mapped(
         # A pool of a fixed size would wait for ever on a cluster that is too small for it.
         options.pop("concurrency", None)
         options["compute"] = data.ActorPoolStrategy(min_size=1, max_size=most)
-    return dataset.map_batches(_Actor, fn_constructor_args=(task, max(1, int(each))), **options)
-
-
-def _assigned_cpus() -> AbstractContextManager[None]:
-    resources = import_extra("ray", "ray").get_runtime_context().get_assigned_resources()
-    return cpus.limited_to(max(1, math.floor(resources.get("CPU", 1))))
+    return dataset.map_batches(Worker, fn_constructor_args=(task, max(1, int(each))), **options)

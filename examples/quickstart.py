@@ -1,6 +1,5 @@
 """Real digits and photos through Polars expressions: layouts first, then files to labels."""
 
-import sys
 import tempfile
 from pathlib import Path
 
@@ -68,9 +67,7 @@ def main() -> None:
     )
     by_hand = (pixels[..., ::-1] - np.float32([104, 117, 123])).transpose(0, 3, 1, 2)
     np.testing.assert_array_equal(prepared["image"].tensor.to_numpy(), by_hand)
-    print(
-        f"  equal to NumPy's result; ran on {'a kernel' if 'llvmlite' in sys.modules else 'NumPy'}"
-    )
+    print("  equal to NumPy's result")
 
     try:
         photos.lazy().select(image.tensor.retype((3, 224, 224))).collect_schema()

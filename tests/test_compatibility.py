@@ -112,7 +112,7 @@ def test_pickled_columns_open():
 def test_outputs_with_receipts_by_size_and_time_are_ours_and_stale(tmp_path):
     shutil.copytree(FORMAT_1 / "half_finished", tmp_path, dirs_exist_ok=True)
     source, target = tmp_path / "source", tmp_path / "target"
-    before = {file: pq.read_table(file)["image"].to_pylist() for file in target.iterdir()}
+    before = {file: pq.read_table(file)["image"].to_pylist() for file in target.glob("*.parquet")}
     job = {"image": ash.Pipeline().center_crop(W=2).permute("CHW").retype(dims="CHW")}
     with pytest.raises(ash.TensorError, match="Pass sync"):
         ash.transform_file(source, target, job)

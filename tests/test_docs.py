@@ -50,7 +50,7 @@ def test_examples_in_public_classes(name, doctest_namespace):
 def test_the_quickstart_shows_layouts_and_labels():
     command = [sys.executable, ROOT / "examples" / "quickstart.py"]
     printed = subprocess.check_output(command, env=clean_environment(), text=True, timeout=300)
-    assert "ran on a kernel" in printed
+    assert "equal to NumPy's result" in printed
     assert "coffee_tall.jpg  coffee" in printed
 
 

@@ -197,7 +197,7 @@ def test_concurrency_is_reached_and_kept_to():
 
 def test_a_pause_of_the_process_lets_no_call_pass_another(monkeypatch):
     clock = SimpleNamespace(monotonic=itertools.count(0, 60).__next__)
-    monkeypatch.setattr("arrowshape.support.turns.time", clock)
+    monkeypatch.setattr("arrowshape.engine.call_locks.time", clock)
     crowd = Crowd()
     scoring = ash.Pipeline().predict(crowd, batch_size=500)
     with ThreadPoolExecutor(4) as pool:

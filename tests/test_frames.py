@@ -10,11 +10,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import arrowshape as ash
-from arrowshape import joins
 from arrowshape.columns.recognize import column_type
 from arrowshape.engine.plans import plan
 from arrowshape.pipeline import steps_of
-from tests.helpers import ENGINES, STORAGES, address, as_floats, fixed_lists, select, stored
+from tests.helpers import ENGINES, STORAGES, as_floats, fixed_lists, select, stored
 
 X = ash.col("x")
 OURS = [name for name in STORAGES if name != "array"]
@@ -137,18 +136,6 @@ def result(name, storage, engine, seed):
 def test_as_on_a_plain_array(name, storage, engine):
     seed = list(OPERATIONS).index(name)
     assert result(name, storage, engine, seed) == result(name, "array", engine, seed)
-
-
-def test_polars_still_panics_without_the_guard():
-    frame = events("ours")
-    with pytest.raises(pl.exceptions.PanicException):
-        pl.DataFrame.join.__wrapped__(keys(frame), frame, on="id", how="left")
-
-
-def test_the_guard_copies_no_tensors_and_leaves_other_frames_alone():
-    frame = events("ours")
-    assert address(joins._safe(frame)["x"]) == address(frame["x"])
-    assert joins._safe(others := events("array")) is others
 
 
 def test_update_is_guarded_whichever_columns_take_part():

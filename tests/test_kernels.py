@@ -167,11 +167,11 @@ def test_ctrl_c_during_the_first_large_call_breaks_no_later_one():
     assert run_python(code, ARROWSHAPE_KERNELS="compiled") == "299"
 
 
-def test_after_one_call_no_batch_size_compiles():
+def test_after_one_call_only_an_output_that_bypasses_the_cache_compiles():
     code = """
         from arrowshape.kernels import compiling
         turn = ash.Pipeline().permute([1, 0])
-        for rows in [*range(1, 65), 3_000_000]:
+        for rows in [*range(1, 65), 2_000_000]:
             values = np.arange(rows * 15).astype("uint8").reshape(rows, 3, 5)
             assert np.array_equal(turn(values), values.swapaxes(1, 2))
         print(len(compiling._kernels._values))
@@ -209,7 +209,7 @@ def test_threads_that_need_one_kernel_compile_it_once():
 def test_a_stream_of_modest_batches_reaches_the_compiled_path():
     code = """
         for batch in range(12):
-            ash.Pipeline().permute([2, 0, 1])(np.zeros((12, 224, 224, 3), "uint8"))
+            ash.Pipeline().permute([2, 0, 1])(np.zeros((140, 224, 224, 3), "uint8"))
             print(int("llvmlite" in sys.modules), end="")
     """
     assert run_python(code) == "000000000111"

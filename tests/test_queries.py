@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import arrowshape as ash
-from arrowshape.engine import expression
+from arrowshape.engine import callback
 from arrowshape.kernels import compiling
 from arrowshape.support.caches import Recent
 from tests.helpers import (
@@ -89,9 +89,9 @@ def test_a_prediction_that_is_used_twice_is_made_once(engine):
 
 @pytest.mark.parametrize("engine", ENGINES[1:])
 def test_a_verb_beside_an_aggregate_is_called_back_once_for_all_groups(engine, monkeypatch):
-    calls, call = [], expression._Callback.__call__
+    calls, call = [], callback.Callback.__call__
     monkeypatch.setattr(
-        expression._Callback, "__call__", lambda *given, **_: calls.append(0) or call(*given)
+        callback.Callback, "__call__", lambda *given, **_: calls.append(0) or call(*given)
     )
     frame = rows(300).with_columns(key=pl.int_range(300) // 2).lazy()
     for expr in (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -151,7 +152,7 @@ def iter_numpy(column: Column) -> Iterator[Array | None]:
 
 def read_array(array: Array, source: ColumnType) -> Batch:
     if array.dtype in ARROW_TYPES and type(array) is np.ndarray and array.flags.aligned:
-        return Rows(array.ravel(), source.count)
+        return Rows(array.ravel(), math.prod(array.shape[1:]))
     if np.ma.is_masked(array):
         raise TensorError(
             "A masked array's nulls would be lost. Fill it, or wrap it with from_numpy."

@@ -23,21 +23,12 @@ from arrowshape.engine.steps import Chain
 from arrowshape.errors import OutputChanged, TensorError
 from arrowshape.support import parsing
 from arrowshape.support.arrays import Array
-from arrowshape.types.value_types import ARROW_TYPES
 
 
 def apply_steps(steps: Chain, column: Any, sides: Sequence[Any] = ()) -> Any:
     """`sides` are the steps' second columns, of the same kind as `column`."""
-    if type(column) is np.ndarray and column.dtype in ARROW_TYPES and column.flags.aligned:
-        planned = _array_plan(steps, column)
-        is_few = 0 < len(column) <= planned.few_rows
-        if is_few and not planned.moves_nothing and not isinstance(planned.output.storage, Bytes):
-            try:
-                values, spec = planned.served(column.ravel(), len(column)), planned.output.stored
-                return values.reshape(len(column), *spec.shape) if spec else values
-            except OutputChanged:
-                pass  # The longer way finds out why.
-    return replanning(steps, partial(_applied, steps, column, sides))
+    front = _on_array if isinstance(column, np.ndarray) else _on_column
+    return replanning(steps, partial(front, steps, column, sides))
 
 
 def replanning(steps: Chain, work: Callable[[], Made]) -> Made:
@@ -50,9 +41,7 @@ def replanning(steps: Chain, work: Callable[[], Made]) -> Made:
     return work()
 
 
-def _applied(steps: Chain, column: Any, sides: Sequence[Any] = ()) -> Any:
-    if isinstance(column, np.ndarray):
-        return _map_array(column, _array_plan(steps, column))
+def _on_column(steps: Chain, column: Any, sides: Sequence[Any]) -> Any:
     if isinstance(column, dict):
         return _on_fields(steps, column)
     if isinstance(column, pl.Expr):
@@ -103,7 +92,8 @@ def _array_plan(steps: Chain, array: Array) -> Plan:
     raise TensorError(f"{refusal} {ONE_ROW_HINT}") from refusal.__cause__
 
 
-def _map_array(array: Array, planned: Plan) -> Any:
+def _on_array(steps: Chain, array: Array, sides: Sequence[Any]) -> Any:
+    planned = _array_plan(steps, array)
     output = planned.output
     if planned.moves_nothing and type(output.storage) is not Bytes and not output.is_variable:
         return array.reshape(len(array), *(output.stored.shape if output.stored else ()))

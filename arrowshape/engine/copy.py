@@ -13,7 +13,6 @@ from arrowshape.columns.rows import Rows
 from arrowshape.engine.actions import cannot_cast
 from arrowshape.engine.ops import Op, Out
 from arrowshape.kernels.copy.program import Program
-from arrowshape.kernels.copy.runner import BYTES_PER_THREAD
 from arrowshape.kernels.copy.schedule import LINE_BYTES
 from arrowshape.support import cpus
 from arrowshape.support.arrays import Array
@@ -24,7 +23,7 @@ _SMALL_BYTES = 1 << 18
 
 class Copy(Op):
     null_rows = "kept"
-    reads_once = True
+    reads_once = takes_whole_chunks = True
 
     def __init__(self, program: Program) -> None:
         self._program = program
@@ -60,10 +59,10 @@ class Copy(Op):
         valid, _ = _run(mover, flat.valid(batch.values))
         return Rows(flat.from_numbers(values, flat.pack(valid)), self._size, batch.validity)
 
-    def served(self, values: Array, count: int) -> Array:
+    def run_on_numbers(self, values: Array, count: int) -> Array:
         self.expect(count)
         result, overflowed = _run(self._program, values)
-        return super().served(values, count) if overflowed else result
+        return super().run_on_numbers(values, count) if overflowed else result
 
 
 def _run(program: Program, source: Array, target: Out = None) -> tuple[Array, bool]:
@@ -71,9 +70,7 @@ def _run(program: Program, source: Array, target: Out = None) -> tuple[Array, bo
     if target is None:
         count = len(source) // first.source_size * last.target_size
         target = flat.allocate(count, last.target_type)
-    # Asking Polars for its limit starts its threads, which small work should not do.
-    threads = cpus.thread_limit() if source.nbytes + target.nbytes >= 2 * BYTES_PER_THREAD else 1
-    return target, program.run(source, target, threads)
+    return target, program.run(source, target, cpus.in_parallel)
 
 
 def _taken(program: Program, rows: Rows) -> pa.Array:

@@ -33,6 +33,8 @@ class Op:
     """Whether even a few rows repay other threads."""
     splits_itself = False
     """Whether it shares a block among the threads better than cutting the block would."""
+    takes_whole_chunks = False
+    """Whether it also needs no memory but its result's, so that cutting could only cost time."""
     null_rows: Literal["unseen", "kept", "filled"] = "unseen"
     """What becomes of null rows. An op that keeps them is spared their being left out."""
     sides: Sequence[int] = ()
@@ -60,7 +62,7 @@ class Op:
         """The result's values may be written into `out`."""
         raise NotImplementedError
 
-    def served(self, values: Array, count: int) -> Array:
+    def run_on_numbers(self, values: Array, count: int) -> Array:
         """Do the same from flat numbers to flat numbers, for a few rows without nulls."""
         self.expect(count)
         return self.run([Rows(values, len(values) // count)]).parts[0].numbers()

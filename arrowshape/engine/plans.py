@@ -70,8 +70,9 @@ class Plan:
         is_plain = (
             not sides and all(map(is_dense, held)) and all(each.is_quick for each in self._stages)
         )
-        self.few_rows = min([fitting, *(each.rows for each in self.models)]) if is_plain else 0
-        """The most that `served` takes."""
+        self._few_rows = min([fitting, *(model.rows for model in self.models)]) if is_plain else 0
+        """The most rows that fit one block, and one call of each model."""
+        self._output_size = self.output.count
 
     @property
     def moves_nothing(self) -> bool:
@@ -86,27 +87,27 @@ class Plan:
     def run(
         self, chunks: Sequence[Batch], sides: Sequence[Sequence[Batch]] = (), run: Run | None = None
     ) -> list[Batch]:
-        """Give a batch for each chunk, of as many rows."""
+        """Run on one column, and give a batch for each of its chunks. Every front comes here.
+
+        A server's few rows of numbers need no blocks and no threads, and go straight through the
+        ops. All else goes to the executor.
+        """
         if not self._ops:
             return list(chunks)
-        is_few = len(chunks) == 1 and 0 < len(chunks[0]) <= self.few_rows
-        if is_few and not (
-            chunks[0].has_null_rows or chunks[0].has_null_values or (run and self.models)
-        ):
-            values = self.served(chunks[0].parts[0].numbers(), len(chunks[0]))
-            return [Rows(values, self.output.count)]
+        # Within a query, even a few rows share a model's batches with other threads.
+        if len(chunks) == 1 and not (run and self.models):
+            batch, count = chunks[0], len(chunks[0])
+            if 0 < count <= self._few_rows and not (batch.has_null_rows or batch.has_null_values):
+                values = batch.parts[0].numbers()
+                for op in self._ops:
+                    values = op.run_on_numbers(values, count)
+                return [Rows(values, self._output_size)]
         (result,) = self.stream([Job(chunks, sides)], run or Run())
         return result
 
     def stream(self, jobs: Iterable[Job], run: Run) -> Generator[list[Batch], None, None]:
         """Run on one column after another. A model's next batch may come from the next column."""
         return executed(self._stages, self.models, jobs, run)
-
-    def served(self, values: Array, count: int) -> Array:
-        """The one short path, for a server's few rows of numbers: no blocks and no threads."""
-        for op in self._ops:
-            values = op.served(values, count)
-        return values
 
     def result_widths(self, chunks: Sequence[Batch]) -> Array | None:
         """Estimate each row's bytes after the first op, where only the rows can tell."""

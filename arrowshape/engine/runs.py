@@ -8,11 +8,11 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 
 from arrowshape.columns.batch import Batch, joined, variable_sizes
+from arrowshape.engine.call_locks import Turns
 from arrowshape.engine.ops import BatchedOp
 from arrowshape.errors import TensorError, copied
 from arrowshape.support import threads
 from arrowshape.support.threads import Check
-from arrowshape.support.turns import Turns
 
 
 class _Stopped(BaseException):

@@ -12,7 +12,6 @@ from arrowshape.columns.results import row_bytes_of
 from arrowshape.columns.storage.base import ColumnType
 from arrowshape.columns.storage.plain import leaves
 from arrowshape.engine.blocks import Block
-from arrowshape.engine.copy import Copy
 from arrowshape.engine.ops import Op, Out
 from arrowshape.errors import RowError
 from arrowshape.support import batching, cpus
@@ -56,8 +55,8 @@ class Stage:
 
     def cut(self, block: Block, widths: Array | None, total_rows: int) -> list[Block]:
         """Divide it to fit the budget, and so that each thread gets a few of `total_rows`."""
-        if self._makes_results and isinstance(self.ops[0], Copy):
-            return [block]  # Its kernel shares the rows among the threads itself.
+        if self._makes_results and self.ops[0].takes_whole_chunks:
+            return [block]
         sizes = self.row_bytes if widths is None else np.maximum(widths, self.row_bytes)
         total = int(np.mean(sizes) * total_rows) if block.size else 0
         if total <= batching.SHARED_BYTES * (2 if widths is None else 1):

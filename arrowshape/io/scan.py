@@ -12,7 +12,8 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from arrowshape.columns import origins
-from arrowshape.engine.queries import under_way, wanted_rows
+from arrowshape.engine.polars_workarounds import conjuncts, in_callback
+from arrowshape.engine.queries import wanted_rows
 from arrowshape.io.file_rows import FileRows, pictures_at
 from arrowshape.io.locations import PathLike, all_located
 from arrowshape.io.readers.base import Budget
@@ -57,7 +58,7 @@ def _until_exit(
 ) -> Iterator[pl.DataFrame]:
     made = frames(*arguments)
     while True:
-        with under_way():
+        with in_callback():
             if (frame := next(made, None)) is None:
                 return
         yield frame
@@ -96,12 +97,3 @@ def _frames(
                 yield (frame.filter(*late) if late else frame).select(columns)
         if most_rows is not None and (most_rows := most_rows - len(listing.paths)) <= 0:
             return
-
-
-def conjuncts(predicate: pl.Expr) -> list[pl.Expr]:
-    """Split `a & b`, which is how Polars hands over several filters."""
-    parts = predicate.meta.pop()
-    for first, second in (parts, parts[::-1]) if len(parts) == 2 else ():
-        if (first & second).meta.eq(predicate):
-            return [*conjuncts(first), *conjuncts(second)]
-    return [predicate]

@@ -61,7 +61,7 @@ class Actors:
         while not self._idle:
             self.wait()
         actor = self._idle.pop()
-        self._waiting[actor.do.remote(argument)] = actor, done
+        self._waiting[actor.__call__.remote(argument)] = actor, done
 
     def wait(self) -> None:
         """Return once an actor has started, or has finished some work."""
@@ -108,7 +108,7 @@ class Actors:
         share = max(1, min(each.get("CPU", 0) // each["GPU"] for each in nodes)) if on_gpus else 1
         make = ray.remote(
             num_cpus=share, num_gpus=int(on_gpus), max_restarts=3, max_task_retries=3
-        )(_Actor)
+        )(Worker)
         self._all = [
             make.remote(self._function, int(share))
             for _ in range(max(1, min(count, self._most or count)))
@@ -117,13 +117,22 @@ class Actors:
         self._waiting = {actor.start.remote(): (actor, None) for actor in self._all}
 
 
-class _Actor:
-    def __init__(self, function: Callable[[Any], Any], threads: int) -> None:
+class Worker:
+    """What runs on Ray: a function, with the threads that it may use.
+
+    As an actor it is made once, and so loads a model once. Ray would unpickle a function anew for
+    each batch. Unpickling it imports arrowshape, which registers the types in that process.
+    """
+
+    def __init__(self, function: Callable[[Any], Any], threads: int | None = None) -> None:
+        """By default it has a thread for each core that Ray assigned to it."""
         self._function, self._threads = function, threads
 
     def start(self) -> None:
-        pass
+        """A call of this returns once the actor runs."""
 
-    def do(self, argument: object) -> object:
-        with cpus.limited_to(self._threads):
+    def __call__(self, argument: Any) -> Any:
+        context = import_extra("ray", "ray").get_runtime_context
+        threads = self._threads or int(context().get_assigned_resources().get("CPU", 1))
+        with cpus.limited_to(max(1, threads)):
             return self._function(argument)

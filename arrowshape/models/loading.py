@@ -16,6 +16,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
+from arrowshape.engine.call_locks import Turns
 from arrowshape.engine.steps import Resource
 from arrowshape.errors import TensorError, import_extra, printable, shown
 from arrowshape.models.ports import Model
@@ -28,7 +29,6 @@ from arrowshape.models.runtimes.tflite import TfliteModel
 from arrowshape.support import cpus, torch_state
 from arrowshape.support.caches import ByObject, Recent
 from arrowshape.support.change_time import changed_at, wait_past
-from arrowshape.support.turns import Turns
 
 SUFFIXES: dict[str, Reader] = {
     ".onnx": OnnxModel,

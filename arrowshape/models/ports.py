@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
+from arrowshape.engine.call_locks import Turns
 from arrowshape.errors import TensorError, choices, shown
 from arrowshape.models.casting import Casting
 from arrowshape.support import torch_state
 from arrowshape.support.arrays import Array, DType
 from arrowshape.support.caches import Recent
 from arrowshape.support.threads import Lasting
-from arrowshape.support.turns import Turns
 from arrowshape.types.shapes import Shape, could_match, shape_text
 from arrowshape.types.spec import TensorSpec
 

@@ -108,11 +108,11 @@ class Score(BatchedOp):
         self.check(parts)
         return self.score(parts, lambda: None)
 
-    def served(self, values: Array, count: int) -> Array:
+    def run_on_numbers(self, values: Array, count: int) -> Array:
         rows = values.reshape(count, *cast(tuple[int, ...], self._shapes[0]))
         if count <= self._rows_with_room and (scored := self._scored([rows])):
             return cast(Array, scored[0]).ravel()
-        return super().served(values, count)
+        return super().run_on_numbers(values, count)
 
     def is_in_polars(self) -> bool:
         return self.call.model.turns.is_in_polars()

@@ -13,7 +13,7 @@ from itertools import permutations
 import polars as pl
 import pyarrow as pa
 
-from arrowshape.io.scan import conjuncts
+from arrowshape.engine.polars_workarounds import conjuncts
 from arrowshape.io.tables.base import DataFile, Store
 from arrowshape.io.tables.forms import as_schema
 

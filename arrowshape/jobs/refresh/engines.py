@@ -60,7 +60,9 @@ class RayEngine:
             for name, (input, pipeline) in job.definitions.items()
         }
         digests = {name: feature.file_digests for name, feature in features.items()}
-        self._actors = Actors(_Worker(placed, digests), on_gpus=bool(devices - {None, "cpu"}))
+        self._actors = Actors(
+            _FeatureComputer(placed, digests), on_gpus=bool(devices - {None, "cpu"})
+        )
         self.wait, self.close = self._actors.wait, self._actors.close
 
     @property
@@ -74,7 +76,7 @@ class RayEngine:
         self._actors.submit((feature.name, sink.getvalue()), done)
 
 
-class _Worker:
+class _FeatureComputer:
     """Plans each feature once in an actor, and so holds its models as the driver does."""
 
     def __init__(

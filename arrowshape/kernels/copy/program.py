@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -10,11 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arrowshape.kernels.copy.nest import Nest
-from arrowshape.kernels.copy.runner import Runner
+from arrowshape.kernels.copy.runner import Runner, Share
 from arrowshape.support.arrays import Array, DType
-from arrowshape.support.threads import split
 
 _SCRATCH_BYTES = 1 << 22
+
+
+def _alone(work: Callable[[int, int], bool], count: int, nbytes: int) -> bool:
+    return work(0, count)
 
 
 class Program:
@@ -45,7 +48,7 @@ class Program:
         for runner in self.runners:
             runner.expect(rows)
 
-    def run(self, source: Array, target: Array, threads: int) -> bool:
+    def run(self, source: Array, target: Array, share: Share) -> bool:
         """Fill `target`, and tell whether any value was out of range. Those become zero."""
         first, last = self.nests[0], self.nests[-1]
         rows = len(source) // first.source_size
@@ -62,11 +65,11 @@ class Program:
         if not rows:
             return False
         if len(self.runners) == 1:
-            return self.runners[0].run(source, target, threads)
+            return self.runners[0].run(source, target, share)
 
         step = min(rows, max(1, self._scratch_rows))
-        # Rows that fit the cache are shared among the threads; larger ones are each split.
-        across_rows, within_rows = (threads, 1) if self._scratch_rows else (1, threads)
+        # Rows that fit the cache are shared among the threads. Larger ones are each split.
+        across_rows, within_rows = (share, _alone) if self._scratch_rows else (_alone, share)
 
         def run_blocks(start: int, stop: int) -> bool:
             # Nests take turns with two buffers, however many there are.
@@ -86,7 +89,7 @@ class Program:
                     values = result
             return overflowed
 
-        return split(run_blocks, -(-rows // step), across_rows, 4 * across_rows)
+        return across_rows(run_blocks, -(-rows // step), source.nbytes + target.nbytes)
 
     def find_misfit(
         self, source: Array, valid: NDArray[np.bool_]

@@ -13,9 +13,7 @@ from arrowshape.kernels.copy.nest import Nest
 from arrowshape.kernels.copy.reference import Reference
 from arrowshape.kernels.copy.schedule import LINE_BYTES, schedule, tile_for
 from arrowshape.support.arrays import Array
-from arrowshape.support.threads import at_work, split
-
-BYTES_PER_THREAD = 1 << 20
+from arrowshape.support.threads import at_work
 
 _TINY_BYTES = 1 << 15
 _COMPILE_AFTER_BYTES = 3 << 27
@@ -26,6 +24,8 @@ _STAGED_BYTES = 1 << 18
 """Twice this much stays in a core's second-level cache."""
 
 _Move = Callable[[int, int], bool]
+Share = Callable[[_Move, int, int], bool]
+"""Does so many parts of some work, which touch so many bytes, perhaps on several threads."""
 
 
 class Runner:
@@ -45,14 +45,16 @@ class Runner:
         read = nest.target_size * nest.source_type.itemsize
         self._numpy_bytes += rows * (read + self._target_row_bytes * (1 + len(nest.operations)))
 
-    def run(self, source: Array, target: Array, threads: int) -> bool:
+    def run(self, source: Array, target: Array, share: Share) -> bool:
         """Fill `target`, and tell whether any value was out of range."""
+        is_tiny = source.nbytes < _TINY_BYTES
+        uses_kernel = wants_kernel(not is_tiny and self._numpy_bytes >= _COMPILE_AFTER_BYTES)
+        if is_tiny and not uses_kernel:
+            return self.reference.run(source, target)
         rows = len(source) // self.nest.source_size
-        repays = source.nbytes >= _TINY_BYTES and self._numpy_bytes >= _COMPILE_AFTER_BYTES
-        work = self._by_kernel(source, target, rows) if wants_kernel(repays) else None
+        work = self._by_kernel(source, target, rows) if uses_kernel else None
         move, count = work or (partial(self._by_numpy, source, target), rows)
-        shares = (source.nbytes + target.nbytes) // BYTES_PER_THREAD
-        return split(move, count, threads, min(shares, 4 * threads))
+        return share(move, count, source.nbytes + target.nbytes)
 
     def _by_numpy(self, source: Array, target: Array, first: int, last: int) -> bool:
         reads, writes = self.nest.source_size, self.nest.target_size

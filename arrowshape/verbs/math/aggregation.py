@@ -27,14 +27,14 @@ from arrowshape.columns.storage.binary import Bytes, Packed, view_addresses
 from arrowshape.columns.storage.plain import Scalars
 from arrowshape.columns.storage.variable import stored_like
 from arrowshape.engine.actions import refuse_wrapped
-from arrowshape.engine.expression import chain_of, extended, is_aggregate
+from arrowshape.engine.expression import chain_of, extended
 from arrowshape.engine.flow import Flow
 from arrowshape.engine.ops import Op, Out
-from arrowshape.engine.queries import under_way
+from arrowshape.engine.polars_workarounds import in_callback, is_aggregate
 from arrowshape.errors import TensorError, prefixed
 from arrowshape.kernels.folds import Fold, Scattered, folded
 from arrowshape.kernels.vectors import DOUBLE
-from arrowshape.support import batching, cpus, threads
+from arrowshape.support import batching, cpus
 from arrowshape.support.arrays import Array, DType
 from arrowshape.types.value_types import ARROW_TYPES, arrow_to_polars
 from arrowshape.verbs.declaring import verb_with
@@ -149,7 +149,7 @@ class _Folding:
     """Whether the rows come as they were stored, and so may be of any length."""
 
     def __call__(self, groups: pl.Series) -> pl.Series:
-        with under_way(), prefixed(f"{self.aggregate}_rows"):
+        with in_callback(), prefixed(f"{self.aggregate}_rows"):
             chunks = [self._of_lists(each) for each in chunks_of(groups) if len(each)]
         arrays = pa.chunked_array(chunks, pa.list_(ARROW_TYPES[self.dtype], self.size))
         return pl.Series(groups.name, arrays)
@@ -208,7 +208,7 @@ class _Folding:
             return False
 
         blocks = -(-count // step)
-        threads.split(work, blocks, every.threads, blocks)
+        cpus.in_parallel(work, blocks, every.nbytes)
         return groups.with_null_elements(values, self.size, marks, valid)
 
     def _results(self, some: _Groups) -> tuple[Array, Array]:
@@ -237,9 +237,8 @@ class _Groups(NamedTuple):
     ends: Array
 
     @property
-    def threads(self) -> int:
-        nbytes = (self.ends[-1] - self.ends[0]) * self.rows.size * self.rows.dtype.itemsize
-        return cpus.thread_limit() if nbytes > 2 * batching.SHARED_BYTES else 1
+    def nbytes(self) -> int:
+        return int(self.ends[-1] - self.ends[0]) * self.rows.size * self.rows.dtype.itemsize
 
     def totals(self) -> Array:
         """Count, or weigh, the values that are there: for each place, if some are null."""
@@ -267,7 +266,7 @@ class _Groups(NamedTuple):
             partials[first:last] = whole(ends[first : last + 1], centres=own)
             return False
 
-        threads.split(work_on, len(owners), self.threads, 4 * self.threads)
+        cpus.in_parallel(work_on, len(owners), self.nbytes)
         joining = {"min": np.minimum, "max": np.maximum}.get(fold, np.add)
         return joining.reduceat(partials, firsts[:-1])
 

@@ -17,9 +17,10 @@ from arrowshape.columns.storage.base import ColumnType
 from arrowshape.columns.storage.binary import Packed
 from arrowshape.columns.storage.fixed import Canonical, KeptArrays
 from arrowshape.columns.storage.variable import stored_like
-from arrowshape.engine.expression import extended, is_aggregate
+from arrowshape.engine.expression import extended
 from arrowshape.engine.flow import Flow
 from arrowshape.engine.ops import Op, Out
+from arrowshape.engine.polars_workarounds import is_aggregate
 from arrowshape.errors import TensorError, prefixed, shown
 from arrowshape.support.limits import MAX_VALUES_ALONG_ROWS
 from arrowshape.types.spec import TensorSpec

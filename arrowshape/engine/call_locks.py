@@ -7,13 +7,13 @@ ahead, and the call that it interrupted is made again: the two may have shared a
 
 from __future__ import annotations
 
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from arrowshape.engine.polars_workarounds import place_in_polars
 from arrowshape.support.threads import CHECK_SECONDS
 
 _PATIENCE_SECONDS = 1.0
@@ -81,6 +81,4 @@ class Turns:
 
 
 def _place_in_polars(turn: Turn) -> object:
-    frame = sys._current_frames().get(turn.thread)
-    is_polars = frame and frame.f_globals.get("__name__", "").startswith("polars.")
-    return (id(frame), frame.f_lasti) if frame and is_polars else None
+    return place_in_polars(turn.thread)

@@ -19,11 +19,12 @@ from arrowshape.operators import WithOperators
 from arrowshape.preview import DEFAULT_ROWS, contact_sheet
 from arrowshape.support.arrays import Array
 from arrowshape.verbs.arguments import not_negative
-from arrowshape.verbs.declaring import Result
+from arrowshape.verbs.declaring import Result, public_names
 from arrowshape.verbs.layout import stacking
 from arrowshape.verbs.math.aggregation import aggregated
 from arrowshape.verbs.math.evaluation import along_rows, evaluated, stacked
 from arrowshape.verbs.operands import SERIES_IS_AMBIGUOUS, GivenColumn
+from arrowshape.verbs.suggestions import verb_meant_by
 
 Typed = TypeVar("Typed", bound=pl.Expr)
 
@@ -266,6 +267,23 @@ class SeriesTensor(_Namespace[pl.Series]):
         return contact_sheet(self._column, rows, captions, value_range)
 
 
+def _point_to_namespace(owner: Any, namespace: type) -> None:
+    """Add to Polars' own error, where a verb is called without `.tensor` before it."""
+    polars_own, verbs = getattr(owner, "__getattr__", None), public_names(namespace)
+
+    def missing_attribute(column: Any, name: str) -> Any:
+        try:
+            return (polars_own or object.__getattribute__)(column, name)
+        except AttributeError as error:
+            if verb := verb_meant_by(name, verbs):
+                error.args = (f"{error}. For arrowshape's verb, write .tensor.{verb}",)
+            raise
+
+    owner.__getattr__ = missing_attribute
+
+
+_point_to_namespace(pl.Expr, ExprTensor)
+_point_to_namespace(pl.Series, SeriesTensor)
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", "overriding existing custom namespace")  # After a reload.
     pl.api.register_expr_namespace("tensor")(ExprTensor)

@@ -87,9 +87,9 @@ def main() -> None:
     header("First call in a new process", "MB", "arrowshape, ms", "NumPy, ms", "Over NumPy")
     for title in FIRST_CALLS:
         for megabytes in (30, 120):
-            pairs = [
-                [in_new_process(first_call, title, megabytes, is_ours) for is_ours in (True, False)]
-                for _ in range(5)
-            ]
-            ours, numpys = np.median(pairs, axis=0)
+            # Whoever follows the other may reuse its pages, so both take each place in turn.
+            times: dict[bool, list[object]] = {True: [], False: []}
+            for is_ours in (True, False, False, True) * 5:
+                times[is_ours].append(in_new_process(first_call, title, megabytes, is_ours))
+            ours, numpys = np.median(times[True]), np.median(times[False])
             row(title, megabytes, f"{ours * 1e3:.0f}", f"{numpys * 1e3:.0f}", ratio(ours / numpys))

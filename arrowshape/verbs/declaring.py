@@ -36,6 +36,7 @@ from arrowshape.support.limits import MAX_SECOND_COLUMNS
 from arrowshape.support.parsing import Parser
 from arrowshape.verbs.arguments import ByName, by_name
 from arrowshape.verbs.operands import GivenColumn
+from arrowshape.verbs.suggestions import call_error, no_such_verb
 
 P = ParamSpec("P")
 Result = TypeVar("Result")
@@ -52,6 +53,17 @@ class Extensible(Generic[Result]):
 
     def _extended(self, step: Step, others: Sequence[GivenColumn]) -> Result:
         raise NotImplementedError
+
+    if not TYPE_CHECKING:  # Or type checkers would take any name for a method.
+
+        def __getattr__(self, name: str) -> Any:
+            if name.startswith("_"):  # Libraries probe for such names, and show no error.
+                raise AttributeError(name)
+            raise no_such_verb(name, public_names(type(self)))
+
+
+def public_names(owner: type) -> list[str]:
+    return [name for name in dir(owner) if not name.startswith("_")]
 
 
 class Verb(Generic[P]):
@@ -85,9 +97,14 @@ class Verb(Generic[P]):
     def step(self, /, *args: P.args, **kwargs: P.kwargs) -> Step:
         """Check the arguments of a call. A `GivenColumn` stands for each that is a column."""
         try:
-            return self._parsed(self.signature.bind(*args, **kwargs).arguments)
+            given = self.signature.bind(*args, **kwargs).arguments
         except TypeError as error:
-            raise TypeError(f"{self.name}() {error}") from None
+            call = args, kwargs
+            raise call_error(self.name, self.signature, self._bound, call, str(error)) from None
+        return self._parsed(given)
+
+    def _bound(self, /, *args: Any, **kwargs: Any) -> Step:
+        return self._parsed(self.signature.bind(*args, **kwargs).arguments)
 
     def loaded(self, given: Mapping[str, object]) -> Step:
         """Check the arguments of a saved step, where an absent one means what it always did."""

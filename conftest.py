@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 
 import arrowshape as ash
 
-pytest.register_assert_rewrite("tests.helpers", "tests.refresh_cases", "tests.tables")
+pytest.register_assert_rewrite("tests.helpers", "tests.jobs.refresh.cases", "tests.io.tables")
 
 _UNTIMED = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=150, derandomize=True, **_UNTIMED)

@@ -5,9 +5,9 @@ from arrowshape.columns.ndarray import from_numpy, iter_numpy, to_numpy
 from arrowshape.columns.recognize import spec_of
 from arrowshape.engine import polars_workarounds
 from arrowshape.errors import TensorError
-from arrowshape.io.scan import scan_images
+from arrowshape.io.readers.scan import scan_images
 from arrowshape.io.tables.calls import scan_table, write_table
-from arrowshape.jobs.backfill import transform_file
+from arrowshape.jobs.files.backfill import transform_file
 from arrowshape.jobs.refresh.call import refresh
 from arrowshape.models.inputs import model_input
 from arrowshape.namespace import col, stack

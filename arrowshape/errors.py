@@ -84,14 +84,16 @@ class _ShortRepr(reprlib.Repr):
         return repr(x) if x.bit_length() <= 128 else f"<an integer of {x.bit_length()} bits>"
 
 
-shown = _ShortRepr().repr
+quoted = _ShortRepr().repr
 """Quote a value from the user, at a bounded length."""
 
 
 def printable(text: object) -> str:
     """Escape what a terminal would act on or could not encode, and keep all else as it is."""
     safe = without_secrets(str(text))
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in safe)
+    return "".join(
+        character if character.isprintable() else repr(character)[1:-1] for character in safe
+    )
 
 
 def warn(message: str) -> None:
@@ -129,8 +131,8 @@ def choices(wrong: object, valid: Iterable[str]) -> str:
     """Name the nearest valid choice, and list the rest."""
     names = list(valid)
     nearest = difflib.get_close_matches(wrong[:100], names, 1) if isinstance(wrong, str) else []
-    hint = f"Did you mean {shown(nearest[0])}? " if nearest else ""
-    listed = ", ".join(map(shown, names[:30])) + (", ..." if len(names) > 30 else "")
+    hint = f"Did you mean {quoted(nearest[0])}? " if nearest else ""
+    listed = ", ".join(map(quoted, names[:30])) + (", ..." if len(names) > 30 else "")
     return f"{hint}Choose from {listed}." if names else "There are none to choose from."
 
 

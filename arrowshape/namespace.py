@@ -13,10 +13,8 @@ from arrowshape.columns.chunks import Column
 from arrowshape.columns.ndarray import to_numpy
 from arrowshape.engine.apply import apply_steps
 from arrowshape.engine.steps import Chain, Step
-from arrowshape.errors import TensorError, import_extra, shown
+from arrowshape.errors import TensorError, import_extra, quoted
 from arrowshape.methods import Verbs
-from arrowshape.operators import WithOperators
-from arrowshape.preview import DEFAULT_ROWS, contact_sheet
 from arrowshape.support.arrays import Array
 from arrowshape.verbs.arguments import not_negative
 from arrowshape.verbs.declaring import Result, public_names
@@ -24,7 +22,9 @@ from arrowshape.verbs.layout import stacking
 from arrowshape.verbs.math.aggregation import aggregated
 from arrowshape.verbs.math.evaluation import along_rows, evaluated, stacked
 from arrowshape.verbs.operands import SERIES_IS_AMBIGUOUS, GivenColumn
+from arrowshape.verbs.overloads import WithOperators
 from arrowshape.verbs.suggestions import verb_meant_by
+from arrowshape.viewing.preview import DEFAULT_ROWS, contact_sheet
 
 Typed = TypeVar("Typed", bound=pl.Expr)
 
@@ -34,10 +34,10 @@ class _Namespace(Verbs[Result]):
         self._column = column
 
     def _extended(self, step: Step, others: Sequence[GivenColumn]) -> Result:
-        if isinstance(self._column, pl.Expr) and any(each.could_be_a_vector for each in others):
+        if isinstance(self._column, pl.Expr) and any(other.could_be_a_vector for other in others):
             raise TensorError(SERIES_IS_AMBIGUOUS)
-        sides = [self._second(each.column) for each in others]
-        return self._like(apply_steps(Chain([step]), self._column, sides))
+        operands = [self._second(other.column) for other in others]
+        return self._like(apply_steps(Chain([step]), self._column, operands))
 
     def _second(self, other: object) -> object:
         if isinstance(self._column, pl.Expr):
@@ -48,10 +48,12 @@ class _Namespace(Verbs[Result]):
         if isinstance(other, pl.Expr if isinstance(self._column, pl.Expr) else Column):
             return other
         if type(other).__module__.startswith("pandas"):
-            raise TensorError("A second column cannot be pandas'. Convert it with pl.from_pandas.")
+            raise TensorError(
+                "An operand column cannot be pandas'. Convert it with pl.from_pandas."
+            )
         raise TensorError(
-            "A second column is an expression or a name beside an expression, and a Polars Series "
-            f"beside a Series, not a {type(other).__name__}."
+            "An operand column is an expression or a name beside an expression, and a Polars "
+            f"Series beside a Series, not a {type(other).__name__}."
         )
 
     def _like(self, result: Any) -> Result:
@@ -81,7 +83,7 @@ class _Namespace(Verbs[Result]):
         [[1.0, 2.0]]
         """
         if not isinstance(expr, pl.Expr):
-            raise TensorError(f"eval takes an expression of pl.element(), not {shown(expr)}.")
+            raise TensorError(f"eval takes an expression of pl.element(), not {quoted(expr)}.")
         return self._by_polars(lambda column: column.pipe_with_dtype(partial(evaluated, expr)))
 
     def along_rows(self, function: Callable[[pl.Expr], pl.Expr]) -> Result:
@@ -102,7 +104,7 @@ class _Namespace(Verbs[Result]):
         if not callable(function):
             raise TensorError(
                 "along_rows takes a function, such as lambda v: v.cum_sum(), not "
-                f"{shown(function)}."
+                f"{quoted(function)}."
             )
         return self._by_polars(lambda column: column.pipe_with_dtype(partial(along_rows, function)))
 
@@ -114,7 +116,7 @@ class _Namespace(Verbs[Result]):
         Parameters
         ----------
         weights
-            A second column of numbers, none negative. A row whose weight is null is skipped.
+            An operand column of numbers, none negative. A row whose weight is null is skipped.
 
         Examples
         --------
@@ -180,9 +182,9 @@ def stack(*columns: str | pl.Expr) -> TensorExpr:
     >>> pl.DataFrame({"age": [30], "height": [1.8]}).select(ash.stack("age", "height")).dtypes
     [tensor[f64, 2, C, age/height]]
     """
-    if not columns or not all(isinstance(each, str | pl.Expr) for each in columns):
-        raise TensorError(f"stack takes one or more names or expressions, not {shown(columns)}.")
-    exprs = [pl.col(each) if isinstance(each, str) else each for each in columns]
+    if not columns or not all(isinstance(column, str | pl.Expr) for column in columns):
+        raise TensorError(f"stack takes one or more names or expressions, not {quoted(columns)}.")
+    exprs = [pl.col(column) if isinstance(column, str) else column for column in columns]
     return TensorExpr.from_verb(pl.struct(exprs).pipe_with_dtype(partial(stacked, exprs)))
 
 
@@ -254,7 +256,7 @@ class SeriesTensor(_Namespace[pl.Series]):
         rows
             How many to draw.
         captions
-            A second column, or a list, with the text to put under each row.
+            An operand column, or a list, with the text to put under each row.
         value_range
             The values to draw as black and as white. By default 0 to 255, 0 to 1 or a range about
             zero, whichever the values seem to span; a class mask is stretched to fit.

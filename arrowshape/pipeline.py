@@ -12,14 +12,14 @@ from arrowshape.engine.apply import apply_steps, replanning
 from arrowshape.engine.plans import Plan, plan
 from arrowshape.engine.steps import Chain, Step
 from arrowshape.engine.tables import Table, TableJob
-from arrowshape.errors import TensorError, shown
+from arrowshape.errors import TensorError, quoted
 from arrowshape.methods import Verbs
 from arrowshape.models import predict as scoring
-from arrowshape.operators import with_operators
 from arrowshape.types.spec import TensorSpec
 from arrowshape.verbs import saved
 from arrowshape.verbs.declaring import VERBS, P, Verb
 from arrowshape.verbs.operands import GivenColumn
+from arrowshape.verbs.overloads import with_operators
 
 if TYPE_CHECKING:
     import onnx
@@ -197,9 +197,9 @@ class Pipeline(Verbs["Pipeline"]):
         text = "Pipeline()"
         for step in self._steps:
             if hasattr(Verbs, step.verb.name):
-                text += f".{step.spelled(briefly=False)}"
+                text += f".{step.formatted(briefly=False)}"
             elif step.verb.name in _DIALECTS:
-                text += f".then(dialects.{step.spelled(briefly=False)})"
+                text += f".then(dialects.{step.formatted(briefly=False)})"
             else:
                 text += f".then(Pipeline.from_json({saved.dump([step])!r}))"
         return text
@@ -246,7 +246,7 @@ predict = _on_a_column(scoring.predict)
 def steps_of(pipeline: Pipeline) -> Chain:
     if not isinstance(pipeline, Pipeline):
         raise TensorError(
-            f"Wanted a Pipeline, but found {shown(pipeline)}. Start from arrowshape.Pipeline()."
+            f"Wanted a Pipeline, but found {quoted(pipeline)}. Start from arrowshape.Pipeline()."
         )
     return pipeline._steps
 

@@ -9,7 +9,7 @@ from typing import Any, cast
 import pyarrow as pa
 
 from arrowshape.engine.tables import TableJob
-from arrowshape.errors import TensorError, import_extra, shown
+from arrowshape.errors import TensorError, import_extra, quoted
 from arrowshape.jobs.on_ray import Worker
 from arrowshape.pipeline import Pipeline, steps_of, with_devices
 from arrowshape.support import batching
@@ -134,16 +134,16 @@ def _mapped(
         return dataset  # It has no rows, and so no columns.
     if adds_column and task.output in described.names:
         raise TensorError(
-            f"There is a column {shown(task.output)} already. Give into another name, or replace "
+            f"There is a column {quoted(task.output)} already. Give into another name, or replace "
             "it with arrowshape.ray.transform."
         )
     schema = described.base_schema
     if not isinstance(schema, pa.Schema):
         schema = pa.schema(
             [
-                (name, each)
-                for name, each in zip(described.names, described.types, strict=True)
-                if isinstance(each, pa.DataType)
+                (name, kind)
+                for name, kind in zip(described.names, described.types, strict=True)
+                if isinstance(kind, pa.DataType)
             ]
         )
     # Ray shows every GPU to an actor that asks for none, so a whole pool would share the first.
@@ -154,7 +154,7 @@ def _mapped(
     planned = replace(task, pipeline=with_devices(task.pipeline, lambda _: None)).job(schema).plan
     nbytes = _BATCHES_A_TASK * batching.ACCELERATOR_BYTES if has_gpus else batching.TASK_BYTES
     rows = batching.rows_within(nbytes, planned.usual_row_bytes)
-    if wanted := max((each.rows for each in planned.models if each.has_set_rows), default=0):
+    if wanted := max((model.rows for model in planned.models if model.has_set_rows), default=0):
         rows = max(_BATCHES_A_TASK, rows // wanted) * wanted
     if has_gpus:
         task = replace(task, pipeline=with_devices(task.pipeline, lambda device: device or "cuda"))
@@ -172,13 +172,15 @@ def _mapped(
     if not steps_of(task.pipeline).resources or asks_for_tasks:
         return dataset.map_batches(Worker(task).__call__, **options)
     cores = import_extra("ray", "ray").cluster_resources().get("CPU", 1)
-    each = cast(float, options.get("num_cpus") or 1)
+    actor_cores = cast(float, options.get("num_cpus") or 1)
     most = options.get("concurrency")
-    if cores < _CORES_TO_RESERVE * each:
+    if cores < _CORES_TO_RESERVE * actor_cores:
         options["num_cpus"] = 0
-        most = most or (None if has_gpus else max(1, int(cores // each)))
+        most = most or (None if has_gpus else max(1, int(cores // actor_cores)))
     if not options.get("compute") and isinstance(most, int | None):
         # A pool of a fixed size would wait for ever on a cluster that is too small for it.
         options.pop("concurrency", None)
         options["compute"] = data.ActorPoolStrategy(min_size=1, max_size=most)
-    return dataset.map_batches(Worker, fn_constructor_args=(task, max(1, int(each))), **options)
+    return dataset.map_batches(
+        Worker, fn_constructor_args=(task, max(1, int(actor_cores))), **options
+    )

@@ -37,13 +37,13 @@ def against_copies() -> None:
     cases = {
         "`mul` by a number": (T.mul(0.5), lambda: A * 0.5, 2),
         "`sub` of a vector": (T.sub(MEAN), lambda: A - MEAN, 2),
-        "`add` of a second column": (T.add("b"), lambda: A + B, 3),
+        "`add` of an operand column": (T.add("b"), lambda: A + B, 3),
         "Five verbs with constants": (
             T.sub(MEAN).tensor.truediv(MEAN).tensor.mul(2.0).tensor.add(1.0).tensor.mul(MEAN),
             lambda: ((A - MEAN) / MEAN * 2 + 1) * MEAN,
             2,
         ),
-        "Five verbs, two with a second column": (
+        "Five verbs, two with an operand column": (
             T.sub("b").tensor.mul(0.5).tensor.add(1.0).tensor.mul("b").tensor.sub(MEAN),
             lambda: ((A - B) * 0.5 + 1) * B - MEAN,
             3,

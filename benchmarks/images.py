@@ -18,7 +18,7 @@ import torch
 from PIL import Image
 
 import arrowshape as ash
-from arrowshape.images import jpeg_checks, png_checks
+from arrowshape.images import jpeg, png
 from benchmarks.image_jobs import MEAN, STD, TO_INPUT, longest_first_call, peak_of_backfill
 from benchmarks.measure import POOL, THREADS, header, in_new_process, race, ratio, row
 
@@ -156,8 +156,8 @@ def cost_of_checks(format: str, mode: str, size: tuple[int, int], **saving: int)
 
     def unchecked() -> None:
         with (
-            patch.object(jpeg_checks, "check_whole", lambda data: None),
-            patch.object(png_checks, "load_whole", lambda image, data: None),
+            patch.object(jpeg, "check_whole", lambda data: None),
+            patch.object(png, "load_whole", lambda image, data: None),
         ):
             work()
 

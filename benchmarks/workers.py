@@ -4,7 +4,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from arrowshape.jobs.backfill import Backfill
+from arrowshape.jobs.files.backfill import Backfill
 from arrowshape.jobs.on_ray import run_tasks
 from benchmarks.files import BLOCK, FORMS, TO_CHW, check, make
 from benchmarks.measure import header, race, ratio, row

@@ -1,4 +1,4 @@
-"""Draw a picture of the manual: `python examples/contact_sheet.py docs/pictures/preview.png`."""
+"""Draw an image of the manual: `python examples/contact_sheet.py docs/pictures/preview.png`."""
 
 import sys
 from pathlib import Path

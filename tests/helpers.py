@@ -133,7 +133,7 @@ def peak_megabytes(code, *arguments, **environment):
 
 
 def photo_folder(folder, count, size=(32, 32)):
-    """The red of picture `n` is `n % 256`, and its green `n // 256`."""
+    """The red of image `n` is `n % 256`, and its green `n // 256`."""
     Path(folder).mkdir()
     for at in range(count):
         Image.new("RGB", size, (at % 256, at // 256, 200)).save(Path(folder, f"{at:05}.png"))

@@ -8,8 +8,8 @@ from typing import NoReturn
 
 from arrowshape.errors import printable
 from arrowshape.jobs import removals
-from arrowshape.preview import DEFAULT_ROWS
 from arrowshape.version import __version__
+from arrowshape.viewing.preview import DEFAULT_ROWS
 
 _SOURCE = (
     "the path or URI of a Parquet, Arrow, .npy or .npz file, or of a folder of those or of images"
@@ -65,7 +65,7 @@ def parser() -> argparse.ArgumentParser:
         "--beside",
         action="append",
         metavar="SUFFIX",
-        help="add a column for the file beside each picture, such as cls; give one for each",
+        help="add a column for the file beside each image, such as cls; give one for each",
     )
     apply.add_argument(
         "--rows",
@@ -91,7 +91,7 @@ def parser() -> argparse.ArgumentParser:
         "--key",
         action="append",
         metavar="NAME",
-        help="a column that tells rows apart; path for pictures",
+        help="a column that tells rows apart; path for images",
     )
     refresh.add_argument(
         "--drop", action="append", metavar="NAME", help="remove this feature; give one for each"
@@ -129,13 +129,13 @@ def parser() -> argparse.ArgumentParser:
         "photos.parquet --column image -o grid.png",
     )
     show.add_argument("path", metavar="PATH", help=_SOURCE_OR_TABLE)
-    show.add_argument("--captions", metavar="NAME", help="a column to write under the pictures")
+    show.add_argument("--captions", metavar="NAME", help="a column to write under the images")
     show.add_argument(
         "-o",
         "--output",
         required=True,
         metavar="FILE",
-        help="the picture to write, such as grid.png",
+        help="the image to write, such as grid.png",
     )
     show.add_argument(
         "--rows",

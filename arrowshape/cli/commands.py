@@ -14,25 +14,26 @@ import pyarrow as pa
 from arrowshape.cli.steps import columns_from, pipeline_from, spec_from
 from arrowshape.columns.recognize import extension_name
 from arrowshape.engine.tables import column_at, field_at, field_path
-from arrowshape.errors import TensorError, printable, shown, warn
+from arrowshape.errors import TensorError, printable, quoted, warn
 from arrowshape.images import formats
-from arrowshape.io import inspection, table_folders
-from arrowshape.io.access import access_for
-from arrowshape.io.atomic import atomically, remove_leftovers
-from arrowshape.io.locations import Location, located
+from arrowshape.io.filesystem.access import access_for
+from arrowshape.io.filesystem.atomic import atomically, remove_leftovers
+from arrowshape.io.filesystem.locations import Location, located
+from arrowshape.io.readers import table_folders
 from arrowshape.io.readers.base import Budget, reading
-from arrowshape.io.viewing import View, sources_to_view
 from arrowshape.jobs import overlap
-from arrowshape.jobs.backfill import Backfill
-from arrowshape.jobs.on_ray import run_tasks
+from arrowshape.jobs.files.backfill import Backfill
+from arrowshape.jobs.files.running import run_on_ray
 from arrowshape.jobs.refresh import call
 from arrowshape.pipeline import Pipeline, steps_of, with_devices
-from arrowshape.preview import contact_sheet
 from arrowshape.support import parsing
+from arrowshape.viewing import inspection
+from arrowshape.viewing.preview import contact_sheet
+from arrowshape.viewing.sources import Viewable, sources_to_view
 
 
 def inspect(arguments: Namespace) -> None:
-    report = inspection.inspect(each for path in arguments.paths for each in _expanded(path))
+    report = inspection.inspect(file for path in arguments.paths for file in _expanded(path))
     if arguments.json:
         print(json.dumps(report, indent=2))
     else:
@@ -43,7 +44,7 @@ def apply(arguments: Namespace) -> None:
     columns, pipeline, engine = columns_from(arguments), _steps_from(arguments), None
     if arguments.engine == "ray":
         # Each worker has a GPU of its own, and the driver needs none.
-        engine = partial(run_tasks, on_gpus=(arguments.device or "cpu").lower() != "cpu")
+        engine = partial(run_on_ray, on_gpus=(arguments.device or "cpu").lower() != "cpu")
         pipeline = with_devices(pipeline, lambda _: None)
     names = _new_names(arguments, columns)
     job = Backfill(
@@ -58,8 +59,8 @@ def apply(arguments: Namespace) -> None:
         rows=arguments.rows,
         max_removed=arguments.max_removed,
     )
-    for each in job.warnings:
-        warn(each)
+    for warning in job.warnings:
+        warn(warning)
     target = (
         located(arguments.target, "TARGET")
         if "://" in arguments.target
@@ -151,7 +152,7 @@ def show(arguments: Namespace) -> None:
 
     target = located(arguments.output, "--output")
     if target.suffix not in formats.SUFFIXES:
-        raise TensorError(f"{target} names no picture format. End it in .png.")
+        raise TensorError(f"{target} names no image format. End it in .png.")
     rows = parsing.positive(arguments.rows, "--rows")
     (column, *others), pipeline = columns_from(arguments), pipeline_from(arguments) or Pipeline()
     if others:
@@ -162,10 +163,10 @@ def show(arguments: Namespace) -> None:
     read = [file for view in viewed for file in view.files]
     table_folders.refuse_as_target(target.parent)
     overlap.check_files([(file, target) for file in read], None)
-    pictures, captions = _first_rows(viewed, keys, pipeline, rows)
-    if pictures is None:
+    images, captions = _first_rows(viewed, keys, pipeline, rows)
+    if images is None:
         raise TensorError(f"{source} has no rows to show.")
-    sheet = contact_sheet(pictures, rows, captions)
+    sheet = contact_sheet(images, rows, captions)
     remove_leftovers([target])
     with atomically(target, overwrite=True, access=access_for(read, target)) as file:
         sheet.save(file, Image.registered_extensions()[target.suffix])
@@ -192,7 +193,7 @@ def _explanations(job: Backfill) -> Iterator[str]:
 
 
 def _first_rows(
-    viewed: Iterable[View], keys: Sequence[str], pipeline: Pipeline, rows: int
+    viewed: Iterable[Viewable], keys: Sequence[str], pipeline: Pipeline, rows: int
 ) -> tuple[pa.ChunkedArray | None, list[object] | None]:
     """`keys` are the column to draw, and that of the captions if there is one."""
     chunks: list[pa.Array] = []
@@ -214,7 +215,7 @@ def _first_rows(
                 chunk = column_at(batch if is_bare else pipeline.transform(batch, column), paths[0])
                 if chunks and chunk.type != chunks[0].type:
                     raise TensorError(
-                        f"Its {shown(column)} is not of the same type as in earlier files. Show "
+                        f"Its {quoted(column)} is not of the same type as in earlier files. Show "
                         f"one file."
                     )
                 chunks.append(chunk)

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from arrowshape.dialects.hugging_face import huggingface
-from arrowshape.errors import TensorError, prefixed, shown
-from arrowshape.io.locations import located
-from arrowshape.io.remote_models import RemoteModel
+from arrowshape.errors import TensorError, prefixed, quoted
+from arrowshape.io.filesystem.locations import located
+from arrowshape.io.filesystem.remote_models import RemoteModel
 from arrowshape.pipeline import Pipeline
 from arrowshape.support.limits import MAX_PIPELINE_BYTES
 from arrowshape.types.spec import TensorSpec
@@ -128,7 +128,9 @@ def _resizing(text: str) -> Pipeline:
             return Pipeline().resize(shortest=shortest)
         case [int(height), int(width)]:
             return Pipeline().resize(H=height, W=width)
-    raise TensorError(f"--resize takes HxW, as in 224x224, or the shorter side, not {shown(text)}.")
+    raise TensorError(
+        f"--resize takes HxW, as in 224x224, or the shorter side, not {quoted(text)}."
+    )
 
 
 def parse_shape(text: str, flag: str = "--retype") -> list[int | None]:
@@ -136,7 +138,7 @@ def parse_shape(text: str, flag: str = "--retype") -> list[int | None]:
     parts = re.split("[xX,\N{MULTIPLICATION SIGN}]", text.strip("()[] ").removesuffix(","))
     sizes = [part.strip() for part in parts]
     if not all(size in ("?", "None") or _INTEGER.fullmatch(size) for size in sizes):
-        raise TensorError(f"{flag} takes sizes joined by x, as in 28x28, not {shown(text)}.")
+        raise TensorError(f"{flag} takes sizes joined by x, as in 28x28, not {quoted(text)}.")
     return [int(size) if _INTEGER.fullmatch(size) else None for size in sizes]
 
 

@@ -71,9 +71,9 @@ def joined(batches: Sequence[Batch]) -> Batch:
     if len(batches) == 1:
         return batches[0]
     if any(batch.has_null_rows for batch in batches):
-        marks = [batch.valid() for batch in batches]
-        live = [batch.kept(valid) for batch, valid in zip(batches, marks, strict=True)]
-        return joined(live).spread(np.concatenate(marks))
+        mask = [batch.valid() for batch in batches]
+        live = [batch.kept(valid) for batch, valid in zip(batches, mask, strict=True)]
+        return joined(live).spread(np.concatenate(mask))
     columns = zip(*(batch.parts for batch in batches), strict=True)
     parts = [_concatenated(column) for column in columns]
     return Fields(parts) if isinstance(batches[0], Fields) else parts[0]
@@ -92,18 +92,21 @@ def repeated(batch: Batch, count: int) -> Batch:
     return Ragged(values, batch.shapes[first], batch.valid()[first])
 
 
-def replaced(batch: Tensors, marks: NDArray[np.bool_], rows: Tensors) -> Tensors:
+def replaced(batch: Tensors, mask: NDArray[np.bool_], rows: Tensors) -> Tensors:
     """Put `rows`, which hold numbers and are not null, in the marked places."""
-    valid = batch.valid() | marks
+    valid = batch.valid() | mask
     if isinstance(batch, Ragged):
-        both = [flat.large_lists(each.values, each.offsets, None) for each in (batch, ragged(rows))]
-        order = np.where(marks, len(batch) + np.cumsum(marks) - 1, np.arange(len(batch)))
+        both = [
+            flat.large_lists(column.values, column.offsets, None)
+            for column in (batch, ragged(rows))
+        ]
+        order = np.where(mask, len(batch) + np.cumsum(mask) - 1, np.arange(len(batch)))
         shapes = np.concatenate([batch.shapes, ragged(rows).shapes])[order]
         return Ragged(pa.concat_arrays(both).take(order).flatten(), shapes, valid)
 
     def merged(own: Array, other: Array) -> Array:
         result = own.copy()
-        result.reshape(len(marks), -1)[marks] = other.reshape(-1, fixed(batch).size)
+        result.reshape(len(mask), -1)[mask] = other.reshape(-1, fixed(batch).size)
         return result
 
     slots = None
@@ -139,19 +142,27 @@ class Chunks:
     def pieces(self, start: int, stop: int) -> Iterator[tuple[slice, Batch]]:
         """Give a range of rows, as the part of it that lies in each batch."""
         while start < stop:
-            at = bisect_right(self.starts, start) - 1
-            end = min(stop, self.starts[at + 1])
-            yield slice(start, end), self._batches[at].slice(start - self.starts[at], end - start)
+            index = bisect_right(self.starts, start) - 1
+            end = min(stop, self.starts[index + 1])
+            yield (
+                slice(start, end),
+                self._batches[index].slice(start - self.starts[index], end - start),
+            )
             start = end
 
 
 def side_by_side(columns: Sequence[Sequence[Batch]]) -> list[Fields]:
     """Zip columns of one length, cutting wherever one of them starts a chunk."""
-    chunked = [Chunks(each) for each in columns]
-    cuts = sorted({start for each in chunked for start in each.starts})
+    chunked = [Chunks(column) for column in columns]
+    cuts = sorted({start for column in chunked for start in column.starts})
     return [
         Fields(
-            [part for each in chunked for _, piece in each.pieces(*span) for part in piece.parts]
+            [
+                part
+                for column in chunked
+                for _, piece in column.pieces(*span)
+                for part in piece.parts
+            ]
         )
         for span in pairwise(cuts)
     ]

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from arrowshape.support.arrays import Array, DType
-from arrowshape.support.huge_pages import use_huge_pages
+from arrowshape.support.arrays import Array, DType, use_huge_pages
 from arrowshape.types.value_types import ARROW_TYPES, NUMPY_TYPES, WITHOUT_VIEWS
 
 _SMALL_COUNT = 1 << 12
@@ -66,8 +67,8 @@ def valid(array: pa.Array) -> NDArray[np.bool_]:
     return numbers(array.is_valid())
 
 
-def first(marks: NDArray[np.bool_]) -> int | None:
-    return int(marks.argmax()) if marks.any() else None
+def first(mask: NDArray[np.bool_]) -> int | None:
+    return int(mask.argmax()) if mask.any() else None
 
 
 def integers(array: pa.Array, null: int = -1) -> NDArray[np.int64]:
@@ -123,3 +124,13 @@ def with_nulls_at(array: pa.Array, rows: NDArray[np.intp]) -> pa.Array:
     is_kept[rows] = False
     array = array.cast(WITHOUT_VIEWS[array.type]) if array.type in WITHOUT_VIEWS else array
     return array.take(from_numbers(np.arange(len(array)), pack(is_kept)))
+
+
+def text_lengths(columns: Iterable[pa.Array | pa.ChunkedArray]) -> Array | None:
+    """Count each row's bytes in the columns that hold a text a row, or give `None` if none does."""
+    lengths = [
+        np.asarray(pc.binary_length(column.cast(pa.large_string())).fill_null(0), np.int64)
+        for column in columns
+        if column.type in (pa.string(), pa.large_string(), pa.string_view())
+    ]
+    return np.sum(lengths, axis=0) if lengths else None

@@ -15,7 +15,7 @@ from arrowshape.columns.storage.fixed import Arrays, Canonical, check_count
 from arrowshape.columns.storage.lists import Lists
 from arrowshape.columns.storage.others import SparkVectors
 from arrowshape.columns.storage.variable import DaftImages, Variable
-from arrowshape.errors import TensorError, shown
+from arrowshape.errors import TensorError, quoted
 from arrowshape.support import parsing
 from arrowshape.support.limits import MAX_RANK
 from arrowshape.types import metadata, value_types
@@ -87,7 +87,7 @@ def _arrow_variable(storage: pa.DataType, text: bytes) -> ColumnType:
     if column.stored is None:
         return column
     if uniform and len(uniform) != len(column.shape):
-        raise TensorError(f"Its uniform_shape {shown(uniform)} has not one size for each axis.")
+        raise TensorError(f"Its uniform_shape {quoted(uniform)} has not one size for each axis.")
     spec = _named(column.value_type, uniform or column.shape, names)
     return replace(column.holding(spec), permutation=_permutation(document, len(spec.shape)))
 
@@ -100,7 +100,7 @@ def _permutation(document: dict[str, Any], rank: int) -> tuple[int, ...] | None:
         parsing.integer(axis, "each axis") for axis in parsing.items(given, "permutation", MAX_RANK)
     )
     if sorted(order) != list(range(rank)):
-        raise TensorError(f"Its permutation {shown(order)} does not name each axis once.")
+        raise TensorError(f"Its permutation {quoted(order)} does not name each axis once.")
     return None if order == tuple(range(rank)) else order
 
 
@@ -158,7 +158,7 @@ def _hugging_face(storage: pa.DataType, text: bytes) -> ColumnType:
         case [shape, _]:
             return _shaped(storage, shape)
         case other:
-            raise TensorError(f"Its metadata should be a shape and a type, but is {shown(other)}.")
+            raise TensorError(f"Its metadata should be a shape and a type, but is {quoted(other)}.")
 
 
 def _daft(storage: pa.DataType, text: bytes) -> ColumnType:
@@ -174,7 +174,7 @@ def _daft(storage: pa.DataType, text: bytes) -> ColumnType:
         case {"Image": mode} if mode is None or _bands(mode):
             return _daft_images(storage, _bands(mode))
         case other:
-            raise TensorError(f"Daft's {shown(other)} is not a tensor, an embedding or an image.")
+            raise TensorError(f"Daft's {quoted(other)} is not a tensor, an embedding or an image.")
 
 
 def _bands(mode: object) -> str:

@@ -43,7 +43,7 @@ def shapes_in(
 ) -> Iterator[tuple[Indices, list[Shape]]]:
     """Group the rows that agree in shape within every batch, and give those shapes."""
     count = max(map(len, batches))
-    keys = [each.shapes for each in batches if isinstance(each, Ragged) and len(each) == count]
+    keys = [batch.shapes for batch in batches if isinstance(batch, Ragged) and len(batch) == count]
     for rows in equal_rows(np.hstack(keys)) if keys else [np.arange(count)]:
         yield (
             rows,
@@ -74,12 +74,12 @@ def by_shape(
 
     A batch of one row stands for every row, and is not copied.
     """
-    if all(isinstance(each, Rows) and len(each) == len(batches[0]) for each in batches):
+    if all(isinstance(batch, Rows) and len(batch) == len(batches[0]) for batch in batches):
         yield _numbered(len(batches[0])), list(map(stacked, batches, shapes))
         return
     slots = [_slots(batch) for batch in batches]
     for rows, found in shapes_in(batches, shapes):
-        yield rows, [_picked(*each, rows) for each in zip(batches, found, slots, strict=True)]
+        yield rows, [_picked(*picked, rows) for picked in zip(batches, found, slots, strict=True)]
 
 
 def cropped(batch: Tensors, shapes: Array, starts: Array, stops: Array) -> Ragged:
@@ -92,7 +92,7 @@ def cropped(batch: Tensors, shapes: Array, starts: Array, stops: Array) -> Ragge
     def boxes(values: Array) -> Array:
         result = flat.allocate(targets[-1], values.dtype)
         for row, (shape, start, stop, box) in enumerate(
-            zip(*(each.tolist() for each in tables), strict=True)
+            zip(*(table.tolist() for table in tables), strict=True)
         ):
             whole = values[sources[row] : sources[row] + sizes[row]].reshape(shape)
             result[targets[row] : targets[row + 1]].reshape(box)[...] = whole[
@@ -142,17 +142,17 @@ def unstacked(stack: Stack, size: int) -> Rows:
 
 
 def with_null_elements(
-    values: Array, size: int, marks: Sequence[tuple[Indices, Array]], valid: NDArray[np.bool_]
+    values: Array, size: int, mask: Sequence[tuple[Indices, Array]], valid: NDArray[np.bool_]
 ) -> Rows:
     """Wrap flat values, given which rows are valid, and which elements of some of them."""
     validity = None if valid.all() else flat.pack(valid)
     if validity is not None:
         values.reshape(-1, size)[~valid] = 0
-    if not marks:
+    if not mask:
         return Rows(values, size, validity)
     slots = np.ones((len(valid), size), bool)
-    for rows, each in marks:
-        slots[rows] = each.reshape(len(rows), size)
+    for rows, row_mask in mask:
+        slots[rows] = row_mask.reshape(len(rows), size)
     return Rows(flat.from_numbers(values, flat.pack(slots.ravel())), size, validity)
 
 

@@ -20,7 +20,7 @@ from arrowshape.columns.storage.base import ColumnType
 from arrowshape.columns.storage.binary import Bytes
 from arrowshape.columns.storage.plain import Scalars, Struct
 from arrowshape.columns.storage.variable import narrowed, stored_like
-from arrowshape.errors import TensorError, shown
+from arrowshape.errors import TensorError, quoted
 from arrowshape.support import parsing
 from arrowshape.support.arrays import Array
 from arrowshape.types.shapes import could_match, fixed_count
@@ -229,14 +229,14 @@ def _of_list(arrays: Sequence[Any]) -> tuple[TensorSpec, Batch]:
     rows = [row for row in arrays if row is not None]
     if not rows or not all(isinstance(row, np.ndarray) and row.ndim for row in rows):
         raise TensorError(
-            f"from_numpy needs a list of NumPy arrays, each with an axis, but has {shown(arrays)}. "
-            "Use np.asarray."
+            "from_numpy needs a list of NumPy arrays, each with an axis, but has "
+            f"{quoted(arrays)}. Use np.asarray."
         )
     kinds = {(row.dtype.newbyteorder("=").name, row.ndim) for row in rows}
     if len(kinds) > 1 and {(row.dtype.kind, row.ndim) for row in rows} != {("U", rows[0].ndim)}:
         raise TensorError(
-            f"The arrays must agree in type and in number of axes, but are {shown(sorted(kinds))}. "
-            "Convert them first."
+            "The arrays must agree in type and in number of axes, but are "
+            f"{quoted(sorted(kinds))}. Convert them first."
         )
     shapes = np.array([row.shape for row in rows], np.int64)
     shape = [(int(sizes[0]) or None) if np.ptp(sizes) == 0 else None for sizes in shapes.T]

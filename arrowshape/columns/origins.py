@@ -39,7 +39,8 @@ def noted(files: pa.LargeBinaryArray, paths: Sequence[str]) -> pa.Array:
     # Both buffers hang on one Python object, whose end can be watched.
     owner = np.frombuffer(views, np.uint8)
     buffers = [
-        pa.foreign_buffer(each.address, each.size, (owner, viewed)) for each in viewed.buffers()[1:]
+        pa.foreign_buffer(buffer.address, buffer.size, (owner, viewed))
+        for buffer in viewed.buffers()[1:]
     ]
     _frames[id(owner)] = _Frame(data.ctypes.data, views.address, offsets.tolist(), paths)
     weakref.finalize(owner, _frames.pop, id(owner), None).atexit = False

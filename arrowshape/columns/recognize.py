@@ -19,7 +19,7 @@ from arrowshape.columns.storage.fixed import Flat
 from arrowshape.columns.storage.lists import Lists
 from arrowshape.columns.storage.others import BFloat16
 from arrowshape.columns.storage.variable import Variable, list_of_tensors, stored_like
-from arrowshape.errors import TensorError, prefixed, shown
+from arrowshape.errors import TensorError, prefixed, quoted
 from arrowshape.support.arrays import DType
 from arrowshape.types import metadata, value_types
 from arrowshape.types.extensions import polars_parts
@@ -46,7 +46,7 @@ def column_type(x: object) -> ColumnType:
     if isinstance(x, np.ndarray):
         holds_objects = x.dtype == object and x.ndim == 1
         if holds_objects and isinstance(
-            next((each for each in x if each is not None), None), bytes
+            next((item for item in x if item is not None), None), bytes
         ):
             return FILES
         return _of_numpy(x.dtype, x.shape[1:] if x.ndim else None)
@@ -155,7 +155,7 @@ def _of_storage(arrow_type: pa.DataType) -> ColumnType:
 
 
 def _of_field(field: pa.Field) -> ColumnType:
-    with prefixed(f"Its field {shown(field.name)}"):
+    with prefixed(f"Its field {quoted(field.name)}"):
         return column_type(field)
 
 

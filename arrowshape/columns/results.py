@@ -58,7 +58,7 @@ def row_bytes_of(column: ColumnType) -> int:
 
 def null_rows(column: ColumnType, count: int) -> Batch:
     if isinstance(column.storage, Struct):
-        return Fields([part for each in leaves(column) for part in null_rows(each, count).parts])
+        return Fields([part for leaf in leaves(column) for part in null_rows(leaf, count).parts])
     values, valid = pa.nulls(0, column.value_type), np.zeros(count, bool)
     if column.is_variable:
         return Ragged(values, np.zeros((0, len(column.shape)), np.int64)).spread(valid)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from arrowshape.columns import flat
 from arrowshape.columns.values import Values
-from arrowshape.errors import TensorError, shown
+from arrowshape.errors import TensorError, quoted
 from arrowshape.support.arrays import Array
 from arrowshape.types.value_types import NUMPY_TYPES
 
@@ -149,5 +149,5 @@ def exact_scalar(value: Any, value_type: pa.DataType, what: str) -> Any:
     except (ValueError, TypeError, ArithmeticError, pa.ArrowException):
         pass
     raise TensorError(
-        f"{what}={shown(value)} is not a {value_type} value. Choose one that is, or cast first."
+        f"{what}={quoted(value)} is not a {value_type} value. Choose one that is, or cast first."
     )

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Annotated, Literal
 
 from arrowshape.engine.flow import Flow
-from arrowshape.errors import TensorError, prefixed, shown
+from arrowshape.errors import TensorError, prefixed, quoted
 from arrowshape.pipeline import Pipeline, as_dialect
 from arrowshape.support import parsing
 from arrowshape.types.shapes import fixed_sizes
@@ -204,7 +204,7 @@ def mlnet_extract_pixels(
         layout = "HWC" if parsing.flag(interleave, "interleave") else "CHW"
         pipeline = (
             Pipeline()
-            .reorder_channels([each for each in sequence if each in wanted])
+            .reorder_channels([axis for axis in sequence if axis in wanted])
             .permute(layout)
         )
         if not parsing.flag(as_float, "as_float"):
@@ -222,6 +222,6 @@ def _colors(value: str, what: str) -> str:
     letters = parsing.name(value, what).upper()
     if not set(letters) <= set("ARGB") or len(set(letters)) < len(letters):
         raise TensorError(
-            f"{what} takes the letters A, R, G and B, each at most once, not {shown(value)}."
+            f"{what} takes the letters A, R, G and B, each at most once, not {quoted(value)}."
         )
     return letters

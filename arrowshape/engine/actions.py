@@ -21,7 +21,7 @@ class Term(NamedTuple):
 
     operator: Operator
     constants: Array | None
-    """They broadcast to a row. Without them, the other side is the next second column."""
+    """They broadcast to a row. Without them, the other side is the next operand column."""
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ class Action:
     """Whether a result of variable sizes may be larger than the types on both sides tell."""
 
     @property
-    def sides(self) -> tuple[int, ...]:
-        """Which of the plan's second columns `run` is given."""
+    def operands(self) -> tuple[int, ...]:
+        """Which of the plan's operand columns `run` is given."""
         return ()
 
     @property
@@ -126,7 +126,7 @@ class Convert(Action):
         if can_overflow(values.dtype, self.dtype):
             values = values if valid is None else np.where(valid, values, 0)
             low, high = fitting_range(values.dtype, self.dtype)
-            if place := first_marked(~((values >= low) & (values <= high))):
+            if place := first_true(~((values >= low) & (values <= high))):
                 raise cannot_cast(values[place].item(), self.dtype, place[0])
         result = out.reshape(values.shape)
         if values.dtype != self.dtype or not self.operations:
@@ -141,8 +141,11 @@ class Convert(Action):
     def terms_for(self, rank: int) -> list[Term]:
         after = 0 if self.channel_axis is None else rank - 1 - self.channel_axis
         return [
-            Term(each.operator, np.array(each.constants, self.dtype).reshape(-1, *[1] * after))
-            for each in self.operations
+            Term(
+                operation.operator,
+                np.array(operation.constants, self.dtype).reshape(-1, *[1] * after),
+            )
+            for operation in self.operations
         ]
 
 
@@ -157,7 +160,7 @@ def cannot_cast(value: object, dtype: DType, row: int) -> RowError:
 def refuse_wrapped(wrapped: Array, estimate: Array, valid: Array | None, verb: str) -> None:
     """Compare integers with the same work done in floats. Wrapping changes one by 2**bits."""
     wrong = ~(np.abs(estimate - wrapped) < 2.0 ** (8 * wrapped.itemsize - 1))
-    if place := first_marked(wrong if valid is None else wrong & valid):
+    if place := first_true(wrong if valid is None else wrong & valid):
         raise RowError(
             f"gives {estimate[place]:.17g} in {verb}, which does not fit {wrapped.dtype}. Cast "
             'the values to a wider type first, as in cast("int32") or cast("float64").',
@@ -165,6 +168,6 @@ def refuse_wrapped(wrapped: Array, estimate: Array, valid: Array | None, verb: s
         )
 
 
-def first_marked(marks: Array) -> tuple[int, ...] | None:
+def first_true(mask: Array) -> tuple[int, ...] | None:
     """Find the first true value. Its first index is its row."""
-    return tuple(map(int, np.unravel_index(marks.argmax(), marks.shape))) if marks.any() else None
+    return tuple(map(int, np.unravel_index(mask.argmax(), mask.shape))) if mask.any() else None

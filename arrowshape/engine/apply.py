@@ -17,7 +17,7 @@ from arrowshape.columns.recognize import column_type
 from arrowshape.columns.storage.binary import Bytes
 from arrowshape.columns.storage.plain import leaves, struct
 from arrowshape.engine import expression
-from arrowshape.engine.columns import map_column, side_type
+from arrowshape.engine.columns import map_column, operand_type
 from arrowshape.engine.plans import Plan, plan
 from arrowshape.engine.steps import Chain
 from arrowshape.errors import OutputChanged, TensorError
@@ -25,10 +25,10 @@ from arrowshape.support import parsing
 from arrowshape.support.arrays import Array
 
 
-def apply_steps(steps: Chain, column: Any, sides: Sequence[Any] = ()) -> Any:
-    """`sides` are the steps' second columns, of the same kind as `column`."""
+def apply_steps(steps: Chain, column: Any, operands: Sequence[Any] = ()) -> Any:
+    """`operands` are the steps' operand columns, of the same kind as `column`."""
     front = _on_array if isinstance(column, np.ndarray) else _on_column
-    return replanning(steps, partial(front, steps, column, sides))
+    return replanning(steps, partial(front, steps, column, operands))
 
 
 def replanning(steps: Chain, work: Callable[[], Made]) -> Made:
@@ -41,14 +41,14 @@ def replanning(steps: Chain, work: Callable[[], Made]) -> Made:
     return work()
 
 
-def _on_column(steps: Chain, column: Any, sides: Sequence[Any]) -> Any:
+def _on_column(steps: Chain, column: Any, operands: Sequence[Any]) -> Any:
     if isinstance(column, dict):
         return _on_fields(steps, column)
     if isinstance(column, pl.Expr):
-        return expression.extended(column, steps, sides)
+        return expression.extended(column, steps, operands)
     if isinstance(column, Column):
-        types = tuple(side_type(side) for side in sides)
-        return map_column(column, plan(steps, column_type(column), types), sides)
+        types = tuple(operand_type(operand) for operand in operands)
+        return map_column(column, plan(steps, column_type(column), types), operands)
     raise TensorError(
         "Wanted one column: an expression, a Series, a pyarrow array or a NumPy array, not a "
         f"{type(column).__name__}. Select the column, or for a pyarrow table use "
@@ -59,22 +59,24 @@ def _on_column(steps: Chain, column: Any, sides: Sequence[Any]) -> Any:
 def _on_fields(steps: Chain, columns: dict[str, Any]) -> Any:
     """Run steps on several columns, as the fields of one struct."""
     names, given = [parsing.name(name, "each key") for name in columns], list(columns.values())
-    if given and all(isinstance(each, pl.Expr) for each in given):
+    if given and all(isinstance(column, pl.Expr) for column in given):
         return apply_steps(steps, pl.struct(**columns))
-    if not given or not all(isinstance(each, Column | np.ndarray) for each in given):
+    if not given or not all(isinstance(column, Column | np.ndarray) for column in given):
         raise TensorError("A dict of columns holds expressions, or else Series and arrays.")
-    if len(lengths := {len(each) for each in given}) > 1:
+    if len(lengths := {len(column) for column in given}) > 1:
         raise TensorError(f"The columns must be of one length, but have {sorted(lengths)} rows.")
     planned = plan(steps, struct(dict(zip(names, map(column_type, given), strict=True))))
     fields = leaves(planned.source)
-    if all(isinstance(each, np.ndarray) for each in given):
-        (batch,) = planned.run([Fields([each.parts[0] for each in map(read_array, given, fields)])])
+    if all(isinstance(column, np.ndarray) for column in given):
+        (batch,) = planned.run([Fields([read.parts[0] for read in map(read_array, given, fields)])])
         return written_as_numpy(batch, planned.output)
     parts = [
-        [read_array(each, field)] if isinstance(each, np.ndarray) else read_chunks(each, field)
-        for each, field in zip(given, fields, strict=True)
+        [read_array(column, field)]
+        if isinstance(column, np.ndarray)
+        else read_chunks(column, field)
+        for column, field in zip(given, fields, strict=True)
     ]
-    like = next(each for each in given if not isinstance(each, np.ndarray))
+    like = next(column for column in given if not isinstance(column, np.ndarray))
     batches = planned.run(side_by_side(parts))
     is_whole = not isinstance(like, pa.Array) or len(batches) == 1
     return written_like(like if is_whole else pa.chunked_array([like]), batches, planned.output)
@@ -92,7 +94,7 @@ def _array_plan(steps: Chain, array: Array) -> Plan:
     raise TensorError(f"{refusal} {ONE_ROW_HINT}") from refusal.__cause__
 
 
-def _on_array(steps: Chain, array: Array, sides: Sequence[Any]) -> Any:
+def _on_array(steps: Chain, array: Array, operands: Sequence[Any]) -> Any:
     planned = _array_plan(steps, array)
     output = planned.output
     if planned.moves_nothing and type(output.storage) is not Bytes and not output.is_variable:

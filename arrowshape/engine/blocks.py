@@ -22,31 +22,31 @@ _SMALL_CHUNK_BYTES = 1 << 17
 """Smaller chunks are joined, since a block for each would cost more than the copy."""
 
 
-class Job:
+class ColumnTask:
     """One column's way through a plan. A column of one row, beside longer ones, is repeated."""
 
     def __init__(
-        self, chunks: Sequence[Batch], sides: Sequence[Sequence[Batch]] = (), first_row: int = 0
+        self, chunks: Sequence[Batch], operands: Sequence[Sequence[Batch]] = (), first_row: int = 0
     ) -> None:
         """Errors count its rows from `first_row`."""
         self.first_row = first_row
-        self._column, self._sides = Chunks(chunks), [*map(Chunks, sides)]
-        lengths = (len(each) for each in (self._column, *self._sides))
-        self.count = next((each for each in lengths if each != 1), 1)
+        self._column, self._operands = Chunks(chunks), [*map(Chunks, operands)]
+        lengths = (len(column) for column in (self._column, *self._operands))
+        self.count = next((length for length in lengths if length != 1), 1)
 
     def blocks(self, row_bytes: int) -> Iterator[Block]:
         """Give the whole column, cut where a chunk of any input ends."""
-        inputs = [each for each in (self._column, *self._sides) if len(each) == self.count]
+        inputs = [column for column in (self._column, *self._operands) if len(column) == self.count]
         least, start = batching.rows_within(_SMALL_CHUNK_BYTES, row_bytes), 0
-        ends = sorted({end for each in inputs for end in each.starts[1:]} - {0})
+        ends = sorted({end for column in inputs for end in column.starts[1:]} - {0})
         for previous, end, following in zip_longest([0, *ends][:-1], ends, ends[1:]):
             is_by_a_large_chunk = following is None or max(end - previous, following - end) >= least
             if is_by_a_large_chunk or end - start >= 8 * least:
                 yield Block(self, start, end, _range_of(self._column, start, end))
                 start = end
 
-    def side(self, index: int, block: Block) -> Tensors:
-        return _range_of(self._sides[index], block.start, block.stop).parts[0]
+    def operand(self, index: int, block: Block) -> Tensors:
+        return _range_of(self._operands[index], block.start, block.stop).parts[0]
 
     def cut_like_its_chunks(self, whole: Batch) -> list[Batch]:
         starts = self._column.starts
@@ -62,7 +62,7 @@ def _range_of(column: Chunks, start: int, stop: int) -> Batch:
 class Block(NamedTuple):
     """A range of a job's rows. One thread works on it."""
 
-    job: Job
+    task: ColumnTask
     start: int
     stop: int
     batch: Batch | None
@@ -80,7 +80,7 @@ class Block(NamedTuple):
         return np.arange(self.start, self.start + self.size) if self.rows is None else self.rows
 
     def number_in_errors(self, place: int) -> int:
-        return self.job.first_row + int(self.numbers()[place])
+        return self.task.first_row + int(self.numbers()[place])
 
     def slice(self, first: int, last: int) -> Block:
         """Cut by places in the batch. Null rows go with the row before them."""
@@ -88,28 +88,28 @@ class Block(NamedTuple):
             return self
         batch = self.batch if len(self.batch) == 1 else self.batch.slice(first, last - first)
         if self.rows is None:
-            return Block(self.job, self.start + first, self.start + last, batch)
+            return Block(self.task, self.start + first, self.start + last, batch)
         start = int(self.rows[first]) if first else self.start
         stop = int(self.rows[last]) if last < self.size else self.stop
-        return Block(self.job, start, stop, batch, self.rows[first:last])
+        return Block(self.task, start, stop, batch, self.rows[first:last])
 
-    def live(self, sides: Parts = ()) -> tuple[Block, Parts]:
-        """Leave out the rows that are null here, or in the same range of a second column."""
+    def live(self, operands: Parts = ()) -> tuple[Block, Parts]:
+        """Leave out the rows that are null here, or in the same range of an operand column."""
         batch = self.batch
         if batch is None:
             return self, ()
-        has_nulls = batch.has_null_rows or any(side.has_null_rows for side in sides)
-        if not has_nulls and (self.rows is None or not sides):
-            return self, sides
+        has_nulls = batch.has_null_rows or any(operand.has_null_rows for operand in operands)
+        if not has_nulls and (self.rows is None or not operands):
+            return self, operands
         places, is_live = self.numbers() - self.start, np.zeros(self.stop - self.start, bool)
         is_live[places] = batch.valid()
-        for side in sides:
-            is_live &= side.valid()
+        for operand in operands:
+            is_live &= operand.valid()
         if not is_live.any():
             return self._replace(batch=None), ()
         batch = batch if len(batch) == 1 else batch.kept(is_live[places])
-        sides = [side if len(side) == 1 else side.kept(is_live) for side in sides]
-        return self._replace(batch=batch, rows=self.start + np.flatnonzero(is_live)), sides
+        operands = [operand if len(operand) == 1 else operand.kept(is_live) for operand in operands]
+        return self._replace(batch=batch, rows=self.start + np.flatnonzero(is_live)), operands
 
     def whole(self, column: ColumnType) -> Batch:
         """Give a row for each of the range, with the null ones in their places."""
@@ -152,7 +152,7 @@ class DenseResults(Results):
         super().__init__(output, count)
         size, dtype = output.count, NUMPY_TYPES[output.value_type]
         self._values = flat.allocate(count * size, dtype).reshape(count, size)
-        self._marks: list[tuple[Indices, Array]] = []
+        self._masks: list[tuple[Indices, Array]] = []
 
     def space(self, block: Block) -> Out:
         return self._values[block.start : block.stop].reshape(-1)
@@ -166,10 +166,10 @@ class DenseResults(Results):
         if not np.may_share_memory(values := batch.numbers(), self._values):
             self._values[rows] = values.reshape(block.size, -1)
         if batch.has_null_elements():
-            self._marks.append((block.numbers(), flat.valid(batch.values)))
+            self._masks.append((block.numbers(), flat.valid(batch.values)))
 
     def finished(self) -> Batch:
         values = self._values
         return groups.with_null_elements(
-            values.reshape(-1), values.shape[1], self._marks, self._valid
+            values.reshape(-1), values.shape[1], self._masks, self._valid
         )

@@ -1,7 +1,7 @@
 """A limit on the calls of one model that are under way, whichever thread they come from.
 
 A model may itself use Polars. While Polars waits, it runs other callbacks on the waiting thread,
-or needs a thread that is waiting here. Such a callback cannot wait for its turn, so it goes
+or needs a thread that is waiting here. Such a callback cannot wait for the lock, so it goes
 ahead, and the call that it interrupted is made again: the two may have shared a buffer.
 """
 
@@ -19,66 +19,68 @@ from arrowshape.support.threads import CHECK_SECONDS
 _PATIENCE_SECONDS = 1.0
 
 
-class Turn:
+class _Holder:
     def __init__(self, most: int) -> None:
         self.thread, self.most = threading.get_ident(), most
         self.was_interrupted = False
 
 
-_enclosing: ContextVar[tuple[Turn, ...]] = ContextVar("enclosing_turns", default=())
+_enclosing: ContextVar[tuple[_Holder, ...]] = ContextVar("enclosing_turns", default=())
 """The calls on whose behalf this code runs, as when a model scores with a method of its own."""
 
 
-class Turns:
+class CallLock:
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._holders: list[Turn] = []
+        self._holders: list[_Holder] = []
         self._patience = _PATIENCE_SECONDS
 
     @contextmanager
-    def taken(self, most: int, is_needless: Callable[[], bool] = bool) -> Iterator[Turn]:
+    def taken(self, most: int, is_needless: Callable[[], bool] = bool) -> Iterator[_Holder]:
         """Wait until fewer than `most` calls are under way, or until `is_needless`."""
-        turn, enclosing = Turn(most), _enclosing.get()
-        token = _enclosing.set((*enclosing, turn))
-        passed: dict[Turn, object] = {}
+        call, enclosing = _Holder(most), _enclosing.get()
+        token = _enclosing.set((*enclosing, call))
+        passed: dict[_Holder, object] = {}
         try:
             with self._changed:
                 if self._holders:
-                    passed = self._wait(turn, enclosing, is_needless)
-                self._holders.append(turn)
-            yield turn
+                    passed = self._wait(call, enclosing, is_needless)
+                self._holders.append(call)
+            yield call
         finally:
             _enclosing.reset(token)
-            if any(_place_in_polars(each) != place for each, place in passed.items()):
+            if any(_place_in_polars(holder) != place for holder, place in passed.items()):
                 # It was only slow, so the two calls overlapped.
-                turn.was_interrupted, self._patience = True, 2 * self._patience
+                call.was_interrupted, self._patience = True, 2 * self._patience
             with self._changed:
-                self._holders = [each for each in self._holders if each is not turn]
+                self._holders = [holder for holder in self._holders if holder is not call]
                 self._changed.notify_all()
 
     def is_in_polars(self) -> bool:
         return any(map(_place_in_polars, self._holders))
 
     def _wait(
-        self, turn: Turn, enclosing: Sequence[Turn], is_needless: Callable[[], bool]
-    ) -> dict[Turn, object]:
+        self, call: _Holder, enclosing: Sequence[_Holder], is_needless: Callable[[], bool]
+    ) -> dict[_Holder, object]:
         """Give the calls on other threads that were passed, and where each was stuck."""
-        stuck: dict[Turn, object] = {}
+        stuck: dict[_Holder, object] = {}
         since = 0.0
-        while others := [each for each in self._holders if each not in enclosing]:
-            if len(others) < min(each.most for each in (turn, *others)) or is_needless():
+        while others := [holder for holder in self._holders if holder not in enclosing]:
+            if len(others) < min(holder.most for holder in (call, *others)) or is_needless():
                 break
-            places = {each: _place_in_polars(each) for each in others if each.thread != turn.thread}
+            places = {
+                other: _place_in_polars(other) for other in others if other.thread != call.thread
+            }
             now = time.monotonic()  # Read once, or a pause of this thread would count as waiting.
             if places != stuck or not all(places.values()):
                 stuck, since = places, now
             if len(places) < len(others) or now - since > self._patience:
-                for each in others:
-                    each.was_interrupted = True
+                for other in others:
+                    other.was_interrupted = True
                 return places if len(places) == len(others) else {}
             self._changed.wait(CHECK_SECONDS)
         return {}
 
 
-def _place_in_polars(turn: Turn) -> object:
-    return place_in_polars(turn.thread)
+def _place_in_polars(call: _Holder) -> object:
+    return place_in_polars(call.thread)

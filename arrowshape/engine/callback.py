@@ -10,7 +10,7 @@ import polars as pl
 
 from arrowshape.columns.chunks import written_like
 from arrowshape.columns.recognize import column_type
-from arrowshape.engine.columns import batches_for, map_column, side_type
+from arrowshape.engine.columns import batches_for, map_column, operand_type
 from arrowshape.engine.plans import plan
 from arrowshape.engine.queries import Query
 from arrowshape.engine.steps import Chain
@@ -44,13 +44,13 @@ class Callback:
         """
         self._steps, self._dtypes, self._context, self._packed = steps, dtypes, context, packed
         self._query = query or Query()
-        self._source, self._sides = column_type(dtypes[0]), tuple(map(side_type, dtypes[1:]))
-        self.plan = plan(steps, self._source, self._sides)
+        self._source, self._operands = column_type(dtypes[0]), tuple(map(operand_type, dtypes[1:]))
+        self.plan = plan(steps, self._source, self._operands)
         self._query.batch_rows = max(self._query.batch_rows, self.plan.batch_rows)
         self._predictions: list[_Prediction] = []
         input_count = 1
         for step_count, step in enumerate(steps if input_texts else (), start=1):
-            input_count += step.second_columns
+            input_count += step.operand_count
             if step.resources:
                 inputs = tuple(input_texts[:input_count]), tuple(dtypes[:input_count])
                 key = steps[:step_count], *inputs
@@ -81,7 +81,9 @@ class Callback:
     def _run_after(self, prediction: _Prediction, columns: Sequence[pl.Series]) -> pl.Series:
         """Make a shared prediction or wait for it, and then run the rest of the steps."""
         query, (step_count, input_count, key) = self._query, prediction
-        head = plan(Chain(self._steps[:step_count]), self._source, self._sides[: input_count - 1])
+        head = plan(
+            Chain(self._steps[:step_count]), self._source, self._operands[: input_count - 1]
+        )
 
         def may_wait() -> bool:
             query.check()
@@ -92,7 +94,7 @@ class Callback:
         scores = written_like(columns[0], batches, head.output)
         if step_count == len(self._steps):
             return scores
-        tail = plan(Chain(self._steps[step_count:]), head.output, self._sides[input_count - 1 :])
+        tail = plan(Chain(self._steps[step_count:]), head.output, self._operands[input_count - 1 :])
         return map_column(scores, tail, columns[input_count:], query)
 
     def __reduce__(self) -> tuple[object, ...]:

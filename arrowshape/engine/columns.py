@@ -18,30 +18,32 @@ from arrowshape.errors import RowError, TensorError, prefixed
 
 
 def map_column(
-    column: Column, plan: Plan, sides: Sequence[Column] = (), run: Run | None = None
+    column: Column, plan: Plan, operands: Sequence[Column] = (), run: Run | None = None
 ) -> Column:
     if plan.only_relabels and isinstance(column, pl.Series):
         return with_dtype(column.ext.storage(), plan.output.polars)
-    return written_like(column, batches_for(column, plan, sides, run), plan.output)
+    return written_like(column, batches_for(column, plan, operands, run), plan.output)
 
 
 def batches_for(
-    column: Column, plan: Plan, sides: Sequence[Column], run: Run | None
+    column: Column, plan: Plan, operands: Sequence[Column], run: Run | None
 ) -> list[Batch]:
     # Polars hands over a literal or an aggregate as one row, also as the first column.
     count = (
-        next((len(each) for each in (column, *sides) if len(each) != 1), 1) if run else len(column)
+        next((len(values) for values in (column, *operands) if len(values) != 1), 1)
+        if run
+        else len(column)
     )
     others = []
-    for side, read_as in zip(sides, plan.sides, strict=True):
-        if len(side) not in (1, count):
+    for operand, read_as in zip(operands, plan.operands, strict=True):
+        if len(operand) not in (1, count):
             hint = " For dot, make a matrix of its vectors: series.tensor.to_numpy().T."
             raise TensorError(
-                f"The second column has {len(side)} rows, but the first has {count}. Give "
+                f"The operand column has {len(operand)} rows, but the first has {count}. Give "
                 f"one for each.{hint if len(read_as.shape) == 1 and read_as.stored else ''}"
             )
-        with prefixed("The second column"):
-            others.append(read_chunks(side, read_as))
+        with prefixed("The operand column"):
+            others.append(read_chunks(operand, read_as))
     try:
         return plan.run(read_chunks(column, plan.source), others, run)
     except RowError as error:
@@ -50,10 +52,10 @@ def batches_for(
         raise
 
 
-def side_type(side: object) -> ColumnType:
-    """Give the type of a second column, of which plain lists are vectors."""
-    with prefixed("The second column"):
-        column = column_type(side)
+def operand_type(operand: object) -> ColumnType:
+    """Give the type of an operand column, of which plain lists are vectors."""
+    with prefixed("The operand column"):
+        column = column_type(operand)
         if column.stored is None and isinstance(column.storage, Lists):
             column = column.with_shape(column.storage.levels)
         if column.permutation is not None:

@@ -29,17 +29,19 @@ class Compute(Op):
     def __init__(
         self, sources: Sequence[ColumnType], actions: Sequence[Action], held: Sequence[ColumnType]
     ) -> None:
-        """Sources after the first are second columns. `held` are the types that follow."""
+        """Sources after the first are operand columns. `held` are the types that follow."""
         self._sources, self._actions, self._output = sources, actions, held[-1]
         self._shapes = [source.shape for source in sources]
         self._dtype, self._size = working_type(self._output), self._output.count
-        self.sides = [index for action in actions for index in action.sides]
-        self.row_bytes = max(each.row_bytes for each in held)
-        opened = [each for each in sources if each.is_variable]
+        self.operands = [index for action in actions for index in action.operands]
+        self.row_bytes = max(kind.row_bytes for kind in held)
+        opened = [source for source in sources if source.is_variable]
         # Unless an action grows them, variable sizes further on follow the source's.
-        widest = max((each.row_bytes for each in (*opened, *held) if each.is_variable), default=0)
-        self._value_bytes = widest / min((fixed_count(each.shape) for each in opened), default=1)
-        self._grows = any(each.grows for each in actions) and any(each.is_variable for each in held)
+        widest = max((kind.row_bytes for kind in (*opened, *held) if kind.is_variable), default=0)
+        self._value_bytes = widest / min((fixed_count(kind.shape) for kind in opened), default=1)
+        self._grows = any(action.grows for action in actions) and any(
+            kind.is_variable for kind in held
+        )
         self.reads_once = len(actions) == 1 and not opened and actions[0].reads_once(*sources)
         if len(sources[0].shape) == 1 and not sources[0].is_variable:
             self.row_multiple = max((action.row_multiple for action in actions), default=1)
@@ -108,8 +110,8 @@ class Compute(Op):
             return groups.gathered(int(valid.sum()), kept, self._output.shape, self._dtype).spread(
                 valid
             )
-        marks = [(rows, stack.valid) for rows, stack in results if stack.valid is not None]
-        return groups.with_null_elements(out, self._size, marks, valid)
+        mask = [(rows, stack.valid) for rows, stack in results if stack.valid is not None]
+        return groups.with_null_elements(out, self._size, mask, valid)
 
 
 def working_type(column: ColumnType) -> DType:
@@ -123,14 +125,14 @@ def run_actions(actions: Sequence[Action], rows: Stack, *others: Stack, out: Out
     first_written = len(actions) - (out is not None)
     while out is not None and first_written > 0:
         if not all(
-            each.is_elementwise and vars(each)["dtype"] == out.dtype
-            for each in actions[first_written - 1 :]
+            action.is_elementwise and vars(action)["dtype"] == out.dtype
+            for action in actions[first_written - 1 :]
         ):
             break
         first_written -= 1
-    for at, action in enumerate(actions):
-        given, others = others[: len(action.sides)], others[len(action.sides) :]
-        is_written = out is not None and at >= first_written
+    for index, action in enumerate(actions):
+        given, others = others[: len(action.operands)], others[len(action.operands) :]
+        is_written = out is not None and index >= first_written
         rows = (
             action.run_into(cast(Array, out), rows, *given)
             if is_written
@@ -142,15 +144,15 @@ def run_actions(actions: Sequence[Action], rows: Stack, *others: Stack, out: Out
 def widest_row(actions: Sequence[Action], *sources: tuple[Shape, DType]) -> int:
     """Find the most bytes that a row of some shape comes to, by running the actions on no rows."""
     stacks = [Stack(np.empty((0, *fixed_sizes(shape)), dtype)) for shape, dtype in sources]
-    held = [each.values for each in stacks]
-    last = max((at for at, action in enumerate(actions) if action.grows), default=-1)
+    held = [stack.values for stack in stacks]
+    last = max((index for index, action in enumerate(actions) if action.grows), default=-1)
     with suppress(RowError):  # The run itself will say which row it is.
         for action in actions[: last + 1]:
-            stacks[: 1 + len(action.sides)] = [run_actions([action], *stacks)]
+            stacks[: 1 + len(action.operands)] = [run_actions([action], *stacks)]
             held.append(stacks[0].values)
     # What follows can widen the values, but adds none.
     least = 4 if last + 1 < len(actions) else 1
-    return max(math.prod(each.shape[1:]) * max(least, each.itemsize) for each in held)
+    return max(math.prod(array.shape[1:]) * max(least, array.itemsize) for array in held)
 
 
 def at_positions(source: Tensors, positions: Tensors) -> Tensors:

@@ -17,7 +17,7 @@ from contextlib import ExitStack, closing
 
 from arrowshape.columns.batch import Batch
 from arrowshape.columns.results import is_dense
-from arrowshape.engine.blocks import Block, DenseResults, Job, Results
+from arrowshape.engine.blocks import Block, ColumnTask, DenseResults, Results
 from arrowshape.engine.model_batches import scored_blocks
 from arrowshape.engine.ops import BatchedOp
 from arrowshape.engine.runs import Run
@@ -29,17 +29,17 @@ _MOST_WAITING = 256
 
 
 def executed(
-    stages: Sequence[Stage], models: Sequence[BatchedOp], jobs: Iterable[Job], run: Run
+    stages: Sequence[Stage], models: Sequence[BatchedOp], tasks: Iterable[ColumnTask], run: Run
 ) -> Generator[list[Batch], None, None]:
     """Give each job's result, in order, as a batch for each of its chunks."""
     ops = [*models, *(op for stage in stages for op in stage.ops)]
 
     def first_blocks() -> Iterator[Block]:
-        for job in jobs:
+        for task in tasks:
             for op in ops:
-                op.expect(job.count)
+                op.expect(task.count)
             # A job without rows still needs a block, so that it gets a result.
-            yield from job.blocks(stages[0].row_bytes) if job.count else [Block(job, 0, 0, None)]
+            yield from task.blocks(stages[0].row_bytes) if task.count else [Block(task, 0, 0, None)]
 
     with ExitStack() as stack:
         blocks = first_blocks()
@@ -59,22 +59,22 @@ def _results(
     waiting: list[Block] = []
     results: Results | None = None
     for block in blocks:
-        job = block.job
-        rows_at_hand = block.size if follows_model else job.count
+        task = block.task
+        rows_at_hand = block.size if follows_model else task.count
         waiting += stage.cut(block, stage.first_widths(block), rows_at_hand)
-        is_last = block.stop == job.count
+        is_last = block.stop == task.count
         if results is None and is_last and len(waiting) == 1 and stage.is_quick:
             (whole,) = stage.through(waiting.pop())  # One block needs no collecting.
-            yield job.cut_like_its_chunks(whole.whole(stage.output))
+            yield task.cut_like_its_chunks(whole.whole(stage.output))
             continue
         if results is None:
             collector = DenseResults if is_dense(stage.output) else Results
-            results = collector(stage.output, job.count)
+            results = collector(stage.output, task.count)
         if is_last or follows_model or len(waiting) >= _MOST_WAITING:
             _run_on_all_threads(waiting, stage, results, run)
             waiting = []
         if is_last:
-            yield job.cut_like_its_chunks(results.finished())
+            yield task.cut_like_its_chunks(results.finished())
             results = None
 
 

@@ -17,12 +17,12 @@ import polars as pl
 from arrowshape.columns.chunks import with_dtype
 from arrowshape.columns.recognize import column_type
 from arrowshape.engine.callback import Callback
-from arrowshape.engine.columns import side_type
+from arrowshape.engine.columns import operand_type
 from arrowshape.engine.plans import plan
 from arrowshape.engine.polars_workarounds import inputs_to_pack, map_rows
 from arrowshape.engine.queries import Query
 from arrowshape.engine.steps import Chain, Overloaded, Step
-from arrowshape.errors import prefixed, shown
+from arrowshape.errors import prefixed, quoted
 
 _CHAIN = "_arrowshape_chain"
 """The attribute that holds an expression's inputs and steps. Polars' own methods drop it."""
@@ -52,10 +52,10 @@ def _needs_window(expr: pl.Expr) -> bool:
     return not (expr.meta.is_column() or expr.meta.is_literal())
 
 
-def extended(expr: pl.Expr, steps: Sequence[Step], sides: Sequence[pl.Expr] = ()) -> pl.Expr:
-    """Add steps to an expression. `sides` are the columns that they take as arguments."""
+def extended(expr: pl.Expr, steps: Sequence[Step], operands: Sequence[pl.Expr] = ()) -> pl.Expr:
+    """Add steps to an expression. `operands` are the columns that they take as arguments."""
     inputs, earlier = chain_of(expr)
-    return _chained([*inputs, *sides], earlier.then(steps))
+    return _chained([*inputs, *operands], earlier.then(steps))
 
 
 def chain_of(expr: pl.Expr) -> tuple[list[pl.Expr], Chain]:
@@ -74,7 +74,7 @@ def resolved(steps: Chain, typed_inputs: Sequence[tuple[pl.Expr, pl.DataType]]) 
     inputs = [expr for expr, _ in typed_inputs]
     dtypes = [dtype for _, dtype in typed_inputs]
     name = inputs[0].meta.output_name(raise_if_undetermined=False)
-    context = f"Column {shown(name)}" if name else "Tensor expression"
+    context = f"Column {quoted(name)}" if name else "Tensor expression"
     packed = inputs_to_pack(inputs, dtypes)
     with prefixed(context):
         if (split := _split_at_polars_operator(steps, inputs, dtypes)) is not None:
@@ -104,7 +104,7 @@ def _split_at_polars_operator(
     # The type that the next step gets, and how many inputs the steps before it take.
     dtype, used = dtypes[0], 1
     for position, step in enumerate(steps):
-        own_inputs = slice(used, used + step.second_columns)
+        own_inputs = slice(used, used + step.operand_count)
         if isinstance(step.verb, Overloaded):
             before, after = steps[:position], steps[position + 1 :]
             # An operator on a tensor gives a tensor, so a run of them needs no plan for each.
@@ -112,8 +112,8 @@ def _split_at_polars_operator(
                 not before or isinstance(before[-1].verb, Overloaded)
             )
             if before and not is_still_a_tensor:
-                sides = tuple(map(side_type, dtypes[1:used]))
-                dtype = plan(Chain(before), column_type(dtypes[0]), sides).output.polars
+                operands = tuple(map(operand_type, dtypes[1:used]))
+                dtype = plan(Chain(before), column_type(dtypes[0]), operands).output.polars
             if by_polars := step.verb.instead(step, dtype, dtypes[own_inputs]):
                 head = extended(inputs[0], before, inputs[1:used]) if before else inputs[0]
                 result = by_polars(head, *inputs[own_inputs])

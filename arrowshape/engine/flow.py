@@ -17,7 +17,7 @@ from arrowshape.columns.storage.plain import struct
 from arrowshape.columns.storage.variable import stored_like
 from arrowshape.engine.actions import Action, Regroup, Transpose
 from arrowshape.engine.ops import Op, Reread
-from arrowshape.engine.steps import SecondColumn, Step
+from arrowshape.engine.steps import ColumnOperand, Step
 from arrowshape.errors import TensorError, prefixed
 from arrowshape.support.arrays import DType
 from arrowshape.types.axes import with_axes
@@ -78,7 +78,7 @@ class Flow:
         if written is None:
             return replace(self, column=declared, source=declared)
         flow = replace(self, column=written, written=None)
-        sizes = [each.stored and each.stored.size for each in (written, declared)]
+        sizes = [column.stored and column.stored.size for column in (written, declared)]
         if None in sizes or declared.value_type != written.value_type or declared.nulls_misfits:
             is_same = written.stored is declared.stored is None
             return (
@@ -118,14 +118,16 @@ class Flow:
 
 
 def lowered(
-    steps: Sequence[Step], source: ColumnType, sides: Sequence[ColumnType] = ()
+    steps: Sequence[Step], source: ColumnType, operands: Sequence[ColumnType] = ()
 ) -> list[Flow]:
-    """Give the flow at the start, and after each step. `sides` are the steps' second columns."""
-    flows, waiting = [Flow.of(source)], enumerate(sides)
+    """Give the flow at the start, and after each step. `operands` are their column arguments."""
+    flows, waiting = [Flow.of(source)], enumerate(operands)
     for step in steps:
-        typed = step.replacing(SecondColumn, lambda each: SecondColumn(*next(waiting), each.name))
+        typed = step.replacing(
+            ColumnOperand, lambda given: ColumnOperand(*next(waiting), given.name)
+        )
         flow = flows[-1]
-        with prefixed(f"{step.spelled()} on {flow.column}"):
+        with prefixed(f"{step.formatted()} on {flow.column}"):
             met = flow.as_met() if len(flows) > 1 else flow
             flows.append(step.verb.lower(met, dict(typed.arguments)))
     return flows

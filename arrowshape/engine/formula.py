@@ -39,9 +39,9 @@ class Formula(Compute):
 
     def run(self, parts: Parts, out: Out = None) -> Tensors:
         batches = [fixed(part) for part in parts]
-        if any(each.has_null_values or len(each) > len(parts[0]) for each in batches):
+        if any(batch.has_null_values or len(batch) > len(parts[0]) for batch in batches):
             return super().run(parts, out)
-        values, *others = (each.numbers().reshape(-1, each.size) for each in batches)
+        values, *others = (batch.numbers().reshape(-1, batch.size) for batch in batches)
         terms = [(operator, others.pop(0) if row is None else row) for operator, row in self._terms]
         result = np.empty(values.size, values.dtype) if out is None else out
         if evaluate(values, terms, result.reshape(values.shape)):

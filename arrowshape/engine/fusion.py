@@ -23,20 +23,22 @@ _LONGEST_SPREAD_ROW = 1 << 16
 """A formula keeps a whole row for constants that differ along it."""
 
 
-def fused(pieces: Sequence[Piece], sides: Sequence[ColumnType]) -> list[tuple[Op, ColumnType]]:
+def fused(pieces: Sequence[Piece], operands: Sequence[ColumnType]) -> list[tuple[Op, ColumnType]]:
     """Give each op, with the type that it makes."""
     work: list[_Group | tuple[Op, ColumnType]] = []
     for before, done, after in pieces:
         if isinstance(done, Op):
             work.append((done, after))
         elif isinstance(done, dict):
-            for at, (name, flow) in enumerate(done.items()):
-                work += [(OnField(at, name, op), after) for op, _ in fused(flow.pieces, ())]
+            for index, (name, flow) in enumerate(done.items()):
+                work += [(OnField(index, name, op), after) for op, _ in fused(flow.pieces, ())]
         else:
             group = _Group(before, list(done), [after])
             if not (work and isinstance(work[-1], _Group) and work[-1].absorbs(group)):
                 work.append(group)
-    made = [(each.op(sides), each.held[-1]) if isinstance(each, _Group) else each for each in work]
+    made = [
+        (item.op(operands), item.held[-1]) if isinstance(item, _Group) else item for item in work
+    ]
     return [(op, after) for op, after in made if op is not None]
 
 
@@ -72,13 +74,13 @@ class _Group:
         if other.is_copy:
             # A conversion after elementwise work is done in place, while that is in the cache.
             is_in_place = not is_opened and all(
-                each.is_elementwise for each in (last, *other.actions)
+                action.is_elementwise for action in (last, *other.actions)
             )
             return is_in_place or all(map(last.absorbing, other.actions))
-        has_sides = any(action.sides for action in other.actions)
-        return self.held[-1].stored is not None and not (is_opened and has_sides)
+        has_operands = any(action.operands for action in other.actions)
+        return self.held[-1].stored is not None and not (is_opened and has_operands)
 
-    def op(self, sides: Sequence[ColumnType]) -> Op | None:
+    def op(self, operands: Sequence[ColumnType]) -> Op | None:
         first, *rest = self.actions
         if isinstance(first, Opening):
             return first.op(self.source, rest, self.held)
@@ -87,25 +89,28 @@ class _Group:
                 fixed_sizes(self.source.shape), working_type(self.source), self.actions
             )
             return Copy(program_for(tuple(nests))) if nests else None
-        sources = [self.source, *(sides[at] for action in self.actions for at in action.sides)]
-        if terms := self._formula(sources, sides):
+        sources = [
+            self.source,
+            *(operands[index] for action in self.actions for index in action.operands),
+        ]
+        if terms := self._formula(sources, operands):
             return Formula(sources, self.actions, self.held, terms)
         return Compute(sources, self.actions, self.held)
 
-    def _formula(self, sources: Sequence[ColumnType], sides: Sequence[ColumnType]) -> list[Term]:
+    def _formula(self, sources: Sequence[ColumnType], operands: Sequence[ColumnType]) -> list[Term]:
         """Give the actions as one formula, if they are all arithmetic on floats of one type."""
         first, dtype = self.source, working_type(self.source)
         is_alike = all(
-            each.value_type == first.value_type and not each.is_variable
-            for each in (*sources, *self.held)
+            kind.value_type == first.value_type and not kind.is_variable
+            for kind in (*sources, *self.held)
         )
         if not is_alike or dtype not in (np.float32, np.float64) or len(self.actions) < 2:
             return []
         terms: list[Term] = []
         for action in self.actions:
-            found = action.terms(first, *(sides[at] for at in action.sides))
+            found = action.terms(first, *(operands[index] for index in action.operands))
             if not found or vars(action)["dtype"] != dtype:
                 return []
             terms += found
-        spreads = any(each.constants is not None and each.constants.size > 1 for each in terms)
+        spreads = any(term.constants is not None and term.constants.size > 1 for term in terms)
         return [] if spreads and first.count > _LONGEST_SPREAD_ROW else terms

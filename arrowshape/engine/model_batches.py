@@ -51,8 +51,8 @@ def scored_blocks(
     def calls() -> Iterator[Callable[[], Block]]:
         for pieces in _in_batches(blocks, stage, model, capacity):
             first = pieces[0]
-            is_whole_job = len(pieces) == 1 and (first.start, first.stop) == (0, first.job.count)
-            uses_pool = overlaps and bool(stage.ops) and not is_whole_job
+            is_whole_task = len(pieces) == 1 and (first.start, first.stop) == (0, first.task.count)
+            uses_pool = overlaps and bool(stage.ops) and not is_whole_task
             preparing.append(_prepare(pieces, stage, model, limit if uses_pool else 0))
             if len(preparing) > batches_ahead:
                 yield next_call()
@@ -100,7 +100,7 @@ def _in_batches(
             piece = block.slice(start, start + count)
             if stage.ops:
                 own_widths = None if widths is None else widths[start : start + count]
-                pieces += stage.cut(piece, own_widths, min(capacity, block.job.count))
+                pieces += stage.cut(piece, own_widths, min(capacity, block.task.count))
             else:
                 pieces.append(piece)
             start += count
@@ -108,7 +108,7 @@ def _in_batches(
             if rows == capacity or nbytes >= model.block_bytes:
                 yield pieces
                 pieces, rows, nbytes = [], 0, 0
-        if pieces and block.stop == block.job.count:
+        if pieces and block.stop == block.task.count:
             yield pieces
             pieces, rows, nbytes = [], 0, 0
 
@@ -145,17 +145,17 @@ def _prepared(stage: Stage, model: BatchedOp, piece: Block, out: Out) -> list[Bl
 
 
 def _score(blocks: Sequence[Block], memory: Array | None, model: BatchedOp, run: Run) -> Block:
-    job, start, stop = blocks[0].job, blocks[0].start, blocks[-1].stop
+    task, start, stop = blocks[0].task, blocks[0].start, blocks[-1].stop
     batches = [block.batch for block in blocks if block.batch is not None]
     if not batches:
-        return Block(job, start, stop, None)
+        return Block(task, start, stop, None)
     count = sum(map(len, batches))
     if memory is not None and _fill(batches, memory):
         batches = [Rows(memory, len(memory) // count)]  # So they need no copy to be joined.
     rows = None
     if count < stop - start:
         rows = np.concatenate([block.numbers() for block in blocks if block.size])
-    return Block(job, start, stop, run.scored(model, joined(batches)), rows)
+    return Block(task, start, stop, run.scored(model, joined(batches)), rows)
 
 
 def _fill(batches: Sequence[Batch], memory: Array) -> bool:

@@ -58,7 +58,7 @@ class _Draft:
                 and not view.constant_start
                 and not any(loop.constant for axis in others for loop in axis)
             )
-            if not is_same and any(len(each.constants) > 1 for each in self.operations):
+            if not is_same and any(len(operation.constants) > 1 for operation in self.operations):
                 return None
         operations = self.operations + convert.operations
         return replace(self, view=view, target_type=convert.dtype, operations=operations)

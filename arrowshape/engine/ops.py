@@ -11,7 +11,7 @@ from arrowshape.columns.batch import Batch, Fields, Parts, variable_sizes
 from arrowshape.columns.rows import Rows
 from arrowshape.columns.storage.base import ColumnType
 from arrowshape.engine.actions import Action
-from arrowshape.errors import prefixed, shown
+from arrowshape.errors import prefixed, quoted
 from arrowshape.support import batching
 from arrowshape.support.arrays import Array, DType
 from arrowshape.support.threads import Check
@@ -37,8 +37,8 @@ class Op:
     """Whether it also needs no memory but its result's, so that cutting could only cost time."""
     null_rows: Literal["unseen", "kept", "filled"] = "unseen"
     """What becomes of null rows. An op that keeps them is spared their being left out."""
-    sides: Sequence[int] = ()
-    """The plan's second columns that follow the column's own parts. One row may stand for all."""
+    operands: Sequence[int] = ()
+    """The plan's operand columns that follow the column's own parts. One row may stand for all."""
 
     @property
     def passes(self) -> int:
@@ -107,18 +107,18 @@ class BatchedOp(Op):
 class OnField(Op):
     """Another op, on one field of a struct."""
 
-    def __init__(self, at: int, name: str, op: Op) -> None:
-        self._at, self._name, self._op = at, name, op
+    def __init__(self, index: int, name: str, op: Op) -> None:
+        self._at, self._name, self._op = index, name, op
         self.row_bytes = op.row_bytes
 
     def __str__(self) -> str:
-        return f"{self._op} {shown(self._name)}"
+        return f"{self._op} {quoted(self._name)}"
 
     def expect(self, rows: int) -> None:
         self._op.expect(rows)
 
     def run(self, parts: Parts, out: Out = None) -> Batch:
-        with prefixed(f"The field {shown(self._name)}"):
+        with prefixed(f"The field {quoted(self._name)}"):
             result = self._op.run(parts[self._at : self._at + 1])
         return Fields([*parts[: self._at], *result.parts, *parts[self._at + 1 :]])
 

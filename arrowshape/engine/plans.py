@@ -15,7 +15,7 @@ from arrowshape.columns.rows import Rows
 from arrowshape.columns.storage.base import ColumnType
 from arrowshape.columns.storage.fixed import KeptArrays
 from arrowshape.columns.storage.plain import leaves
-from arrowshape.engine.blocks import Job
+from arrowshape.engine.blocks import ColumnTask
 from arrowshape.engine.copy import Copy
 from arrowshape.engine.execution import executed
 from arrowshape.engine.flow import lowered
@@ -34,23 +34,26 @@ _LARGE_ARGUMENT_BYTES = 1 << 14
 
 class Plan:
     def __init__(
-        self, steps: Sequence[Step], source: ColumnType, sides: Sequence[ColumnType]
+        self, steps: Sequence[Step], source: ColumnType, operands: Sequence[ColumnType]
     ) -> None:
-        self._calls, self._flows = [step.spelled() for step in steps], lowered(steps, source, sides)
+        self._calls, self._flows = (
+            [step.formatted() for step in steps],
+            lowered(steps, source, operands),
+        )
         flow = self._flows[-1]
         if not steps:
             flow = flow.then(flow.spec)  # Even so, another tool's type is written as ours.
-        self.source, self.sides, self.output = flow.source, sides, flow.column
+        self.source, self.operands, self.output = flow.source, operands, flow.column
         self.flow = flow
         if any(isinstance(leaf.storage, KeptArrays) for leaf in leaves(flow.column)):
             flow = flow.revised("an array stays an array")
         self.revisions = flow.revisions
-        made = fused(flow.pieces, sides)
+        made = fused(flow.pieces, operands)
         self._ops = ops = [op for op, _ in made]
         held = [self.source, *(after for _, after in made)]
         self.only_copies = len(ops) == 0 or (len(ops) == 1 and isinstance(ops[0], Copy))
         self.models = [op for op in ops if isinstance(op, BatchedOp)]
-        breaks = [at for at, op in enumerate(ops) if isinstance(op, BatchedOp)]
+        breaks = [index for index, op in enumerate(ops) if isinstance(op, BatchedOp)]
         self._stages = [
             Stage(ops[before + 1 : stop], held[before + 1 : stop + 1], is_last=stop == len(ops))
             for before, stop in pairwise([-1, *breaks, len(ops)])
@@ -59,16 +62,18 @@ class Plan:
         """The size of a row at the widest point of the chain, as far as types tell."""
         is_unsized = any(
             leaf.is_variable or (leaf.storage.hides_shape and leaf.stored is None)
-            for each in held
-            for leaf in leaves(each)
+            for kind in held
+            for leaf in leaves(kind)
         )
         self.usual_row_bytes = max(self.row_bytes, batching.UNSIZED_ROW_BYTES if is_unsized else 0)
         """The same, with a guess for rows whose types do not tell."""
         self.is_heavy = any(op.block_bytes > batching.CACHE_BYTES for op in ops)
-        self.batch_rows = max((each.batch_rows for each in self.models), default=0)
+        self.batch_rows = max((model.batch_rows for model in self.models), default=0)
         fitting = batching.CACHE_BYTES // self.row_bytes
         is_plain = (
-            not sides and all(map(is_dense, held)) and all(each.is_quick for each in self._stages)
+            not operands
+            and all(map(is_dense, held))
+            and all(stage.is_quick for stage in self._stages)
         )
         self._few_rows = min([fitting, *(model.rows for model in self.models)]) if is_plain else 0
         """The most rows that fit one block, and one call of each model."""
@@ -82,10 +87,13 @@ class Plan:
     def only_relabels(self) -> bool:
         """Whether Polars can do it alone, by changing the dtype."""
         ends = self.source, self.output
-        return not self._ops and all(each.storage.is_flat for each in ends)
+        return not self._ops and all(end.storage.is_flat for end in ends)
 
     def run(
-        self, chunks: Sequence[Batch], sides: Sequence[Sequence[Batch]] = (), run: Run | None = None
+        self,
+        chunks: Sequence[Batch],
+        operands: Sequence[Sequence[Batch]] = (),
+        run: Run | None = None,
     ) -> list[Batch]:
         """Run on one column, and give a batch for each of its chunks. Every front comes here.
 
@@ -102,26 +110,27 @@ class Plan:
                 for op in self._ops:
                     values = op.run_on_numbers(values, count)
                 return [Rows(values, self._output_size)]
-        (result,) = self.stream([Job(chunks, sides)], run or Run())
+        (result,) = self.stream([ColumnTask(chunks, operands)], run or Run())
         return result
 
-    def stream(self, jobs: Iterable[Job], run: Run) -> Generator[list[Batch], None, None]:
+    def stream(self, tasks: Iterable[ColumnTask], run: Run) -> Generator[list[Batch], None, None]:
         """Run on one column after another. A model's next batch may come from the next column."""
-        return executed(self._stages, self.models, jobs, run)
+        return executed(self._stages, self.models, tasks, run)
 
     def result_widths(self, chunks: Sequence[Batch]) -> Array | None:
         """Estimate each row's bytes after the first op, where only the rows can tell."""
         stage = self._stages[0]
         found = [
-            stage.widths(each, with_results=True) for each in Job(chunks).blocks(stage.row_bytes)
+            stage.widths(block, with_results=True)
+            for block in ColumnTask(chunks).blocks(stage.row_bytes)
         ]
-        known = [each for each in found if each is not None]
+        known = [widths for widths in found if widths is not None]
         return np.concatenate(known) if stage.ops and known else None
 
     def explain(self) -> str:
         lines = [("input", str(self.source.stored or self.source), "")]
         for call, (before, after) in zip(self._calls, pairwise(self._flows), strict=True):
-            ops = [op for op, _ in fused(after.pieces[len(before.pieces) :], self.sides)]
+            ops = [op for op, _ in fused(after.pieces[len(before.pieces) :], self.operands)]
             cost = "copies" if all(isinstance(op, Copy) for op in ops) else "computes"
             lines.append((call, str(after.column), cost if ops else "schema only"))
         calls, types = (max(len(line[column]) for line in lines) for column in (0, 1))
@@ -144,15 +153,15 @@ class Plan:
 _light_plans = Recent[Plan](256)
 
 
-def plan(steps: Chain, source: ColumnType, sides: tuple[ColumnType, ...] = ()) -> Plan:
+def plan(steps: Chain, source: ColumnType, operands: tuple[ColumnType, ...] = ()) -> Plan:
     """A plan holds a model only weakly, so whoever runs it must also hold `steps`."""
-    loaded = tuple([each.load() for each in steps.resources])
+    loaded = tuple([resource.load() for resource in steps.resources])
     planned_with, plans = steps.plans
     if loaded != planned_with:
         steps.plans = _, plans = loaded, Recent(8)
-    key = source, sides
+    key = source, operands
     found: Plan = plans.find(key) or plans.get(
-        key, partial(_shared_plan, steps, source, sides, loaded)
+        key, partial(_shared_plan, steps, source, operands, loaded)
     )
     return found
 
@@ -166,11 +175,11 @@ def with_loaded(steps: Sequence[Step], loaded: Iterable[object]) -> tuple[Step, 
 
 
 def _shared_plan(
-    steps: Chain, source: ColumnType, sides: tuple[ColumnType, ...], loaded: Sequence[Any]
+    steps: Chain, source: ColumnType, operands: tuple[ColumnType, ...], loaded: Sequence[Any]
 ) -> Plan:
     """Find the plan that equal steps made earlier, such as the same verb on another Series."""
     bound = with_loaded(steps, loaded)
-    make = partial(Plan, bound, source, sides)
+    make = partial(Plan, bound, source, operands)
     if len(loaded) > 1 or sum(step.nbytes for step in steps) > _LARGE_ARGUMENT_BYTES:
         return make()
-    return (loaded[0].plans if loaded else _light_plans).get((bound, source, sides), make)
+    return (loaded[0].plans if loaded else _light_plans).get((bound, source, operands), make)

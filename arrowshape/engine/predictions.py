@@ -50,12 +50,12 @@ class Predictions:
         make: Callable[[], list[Batch]],
         may_wait: Callable[[], bool],
     ) -> list[Batch]:
-        inputs = [pa.chunked_array(each.ext.storage()) for each in columns]
+        inputs = [pa.chunked_array(column.ext.storage()) for column in columns]
         with self._lock:
             kept = self._kept[key]
-            unused = (each for each in kept if id(user) not in each.users)
+            unused = (entry for entry in kept if id(user) not in entry.users)
             found = next(
-                (each for each in unused if all(map(_are_same, each.inputs, inputs))), None
+                (entry for entry in unused if all(map(_are_same, entry.inputs, inputs))), None
             )
             if found is None:
                 kept.append(own := _Kept(inputs, user))
@@ -95,7 +95,7 @@ def _memory(column: pa.ChunkedArray) -> object:
     def places(array: pa.Array) -> object:
         children = array.flatten() if pa.types.is_struct(array.type) else ()
         children = [array.values] if value_types.is_list(array.type) else children
-        own = [each and each.address for each in array.buffers()[: array.type.num_buffers]]
+        own = [buffer and buffer.address for buffer in array.buffers()[: array.type.num_buffers]]
         return array.offset, len(array), own, [*map(places, children)]
 
     return [*map(places, column.chunks)]

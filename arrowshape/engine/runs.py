@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 
 from arrowshape.columns.batch import Batch, joined, variable_sizes
-from arrowshape.engine.call_locks import Turns
+from arrowshape.engine.call_locks import CallLock
 from arrowshape.engine.ops import BatchedOp
 from arrowshape.errors import TensorError, copied
 from arrowshape.support import threads
@@ -59,16 +59,16 @@ class SharedRun(Run):
 
     def __init__(self, interrupts: Check | None = None) -> None:
         super().__init__(interrupts)
-        self._pools: dict[BatchedOp, _Pool] = {}
+        self._shared: dict[BatchedOp, _SharedBatches] = {}
 
     def scored(self, model: BatchedOp, batch: Batch) -> Batch:
         if not model.shares_batches:
             return super().scored(model, batch)
-        pool = self._pools.get(model) or self._pools.setdefault(model, _Pool(model))
-        return pool.scored(batch, self.check)
+        shared = self._shared.get(model) or self._shared.setdefault(model, _SharedBatches(model))
+        return shared.scored(batch, self.check)
 
 
-class _Order:
+class _Request:
     def __init__(self, batch: Batch) -> None:
         self.batch, self.taken = batch, 0
         self.results: list[Future[Batch]] = []
@@ -77,40 +77,40 @@ class _Order:
         return self.taken == len(self.batch)
 
 
-class _Pool:
+class _SharedBatches:
     """Whoever gets the model runs their own rows, and as many of the others' as fit."""
 
     def __init__(self, model: BatchedOp) -> None:
-        self._model, self._turns = model, Turns()
+        self._model, self._call_lock = model, CallLock()
         self._lock = threading.Lock()
-        self._waiting: list[_Order] = []
+        self._waiting: list[_Request] = []
 
     def scored(self, batch: Batch, check: Check) -> Batch:
         def is_needless() -> bool:
             check()
-            return order.is_taken()
+            return request.is_taken()
 
-        self._waiting.append(order := _Order(batch))
+        self._waiting.append(request := _Request(batch))
         try:
-            with self._turns.taken(self._model.lanes, is_needless):
-                if taken := self._take(order):
+            with self._call_lock.taken(self._model.lanes, is_needless):
+                if taken := self._take(request):
                     self._run(taken, check)
         finally:
             with self._lock:
-                self._waiting.remove(order)
-        return joined([threads.awaited(each, check) for each in order.results])
+                self._waiting.remove(request)
+        return joined([threads.awaited(result, check) for result in request.results])
 
-    def _take(self, own: _Order) -> list[tuple[Batch, Future[Batch]]]:
+    def _take(self, own: _Request) -> list[tuple[Batch, Future[Batch]]]:
         taken, room = [], self._model.window_rows
         with self._lock:
             # Rows of variable sizes have filled their batch by their bytes.
             is_full = not self._model.has_set_rows and variable_sizes(own.batch.parts) is not None
             others = [] if is_full else self._waiting
-            for order in [] if own.is_taken() else [own, *others]:
-                if count := min(room, len(order.batch) - order.taken):
-                    order.results.append(Future())
-                    taken.append((order.batch.slice(order.taken, count), order.results[-1]))
-                    order.taken, room = order.taken + count, room - count
+            for request in [] if own.is_taken() else [own, *others]:
+                if count := min(room, len(request.batch) - request.taken):
+                    request.results.append(Future())
+                    taken.append((request.batch.slice(request.taken, count), request.results[-1]))
+                    request.taken, room = request.taken + count, room - count
         return taken
 
     def _run(self, taken: Sequence[tuple[Batch, Future[Batch]]], check: Check) -> None:

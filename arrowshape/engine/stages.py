@@ -31,26 +31,28 @@ class Stage:
             self._budget = batching.SCAN_BYTES
         self._multiple = math.lcm(*(op.row_multiple for op in ops))
         self.fills_null_rows = any(op.null_rows == "filled" for op in ops)
-        is_sized = not any(leaf.is_variable for each in held for leaf in leaves(each))
+        is_sized = not any(leaf.is_variable for kind in held for leaf in leaves(kind))
         self.is_quick = is_sized and not any(op.is_slow for op in ops)
 
-    def widths(self, block: Block, at: int = 0, *, with_results: bool = False) -> Array | None:
+    def widths(
+        self, block: Block, position: int = 0, *, with_results: bool = False
+    ) -> Array | None:
         """Give the bytes of each row at its widest in one op, where the types do not tell."""
         if self.is_quick or block.batch is None:
             return None
         if not self.ops:
             return Op().widths(block.batch.parts)
-        op = self.ops[at]
-        sides = [block.job.side(index, block) for index in op.sides]
+        op = self.ops[position]
+        operands = [block.task.operand(index, block) for index in op.operands]
         if block.rows is not None:
             is_there = np.isin(np.arange(block.start, block.stop), block.rows)
-            sides = [
-                each
-                if len(each) == 1
-                else each.kept(is_there & each.valid()).spread(each.valid()[is_there])
-                for each in sides
+            operands = [
+                operand
+                if len(operand) == 1
+                else operand.kept(is_there & operand.valid()).spread(operand.valid()[is_there])
+                for operand in operands
             ]
-        found = op.widths([*block.batch.parts, *sides], with_results=with_results)
+        found = op.widths([*block.batch.parts, *operands], with_results=with_results)
         return None if found is None else np.broadcast_to(found, block.size)
 
     def cut(self, block: Block, widths: Array | None, total_rows: int) -> list[Block]:
@@ -68,35 +70,39 @@ class Stage:
             budget = min(budget, max(total // (2 * limit), batching.SHARED_BYTES))
         # Wide rows would make too large a block of a whole multiple.
         multiple = self._multiple if self._multiple * self.row_bytes <= 4 * budget else 1
-        return [block.slice(*each) for each in batching.cuts(block.size, sizes, budget, multiple)]
+        return [block.slice(*span) for span in batching.cuts(block.size, sizes, budget, multiple)]
 
     def first_widths(self, block: Block) -> Array | None:
         return self.widths(block, with_results=not self._makes_results)
 
     def through(self, block: Block, out: Out = None, first: int = 0) -> list[Block]:
         """Run the ops from `first` on. `out` has room for the block's whole range."""
-        for at, op in enumerate(self.ops[first:], first):
+        for index, op in enumerate(self.ops[first:], first):
             # An earlier op may have made rows of variable sizes, which are cut by what they became.
-            widths = self.widths(block, at) if at > first and block.size > 1 else None
+            widths = self.widths(block, index) if index > first and block.size > 1 else None
             if widths is not None and widths.sum() > 2 * max(self._budget, batching.HEAVY_BYTES):
                 cuts = batching.cuts(len(widths), widths, self._budget)
-                return [each for cut in cuts for each in self.through(block.slice(*cut), None, at)]
-            block = self._after(at, op, block, out if at == len(self.ops) - 1 else None)
+                return [
+                    result
+                    for cut in cuts
+                    for result in self.through(block.slice(*cut), None, index)
+                ]
+            block = self._after(index, op, block, out if index == len(self.ops) - 1 else None)
         return [block]
 
-    def _after(self, at: int, op: Op, block: Block, out: Out) -> Block:
-        sides: Parts = [block.job.side(index, block) for index in op.sides]
+    def _after(self, position: int, op: Op, block: Block, out: Out) -> Block:
+        operands: Parts = [block.task.operand(index, block) for index in op.operands]
         if op.null_rows == "filled":
-            block = block._replace(batch=block.whole(self._held[at]), rows=None)
+            block = block._replace(batch=block.whole(self._held[position]), rows=None)
         elif op.null_rows == "unseen":
-            block, sides = block.live(sides)
+            block, operands = block.live(operands)
         if block.batch is None:
             return block
-        parts = [*block.batch.parts, *sides]
+        parts = [*block.batch.parts, *operands]
         if out is not None and max(map(len, parts)) < block.stop - block.start:
             out = None
         try:
-            return Block(block.job, block.start, block.stop, op.run(parts, out), block.rows)
+            return Block(block.task, block.start, block.stop, op.run(parts, out), block.rows)
         except RowError as error:
             error.row = block.number_in_errors(error.row)
             raise

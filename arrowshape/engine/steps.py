@@ -12,7 +12,7 @@ import polars as pl
 from arrowshape.columns.storage.base import ColumnType
 from arrowshape.errors import TensorError
 from arrowshape.support.caches import Recent
-from arrowshape.support.limits import MAX_SECOND_COLUMNS, MAX_STEPS
+from arrowshape.support.limits import MAX_COLUMN_OPERANDS, MAX_STEPS
 
 
 class Rule(Protocol):
@@ -24,7 +24,7 @@ class Rule(Protocol):
     def lower(self, flow: Any, arguments: Mapping[str, Any]) -> Any:
         """Take a `Flow`, and give a longer one."""
 
-    def spelled(self, arguments: Mapping[str, Any], *, briefly: bool) -> str: ...
+    def formatted(self, arguments: Mapping[str, Any], *, briefly: bool) -> str: ...
 
 
 class Overloaded:
@@ -50,12 +50,12 @@ class Resource:
 
 
 @dataclass(frozen=True)
-class SecondColumn:
+class ColumnOperand:
     """Stands for an argument that is a column, which travels beside the steps."""
 
     index: int = 0
     column: ColumnType = None  # type: ignore[assignment]
-    """Its place among the plan's second columns, and its type. Lowering fills both in."""
+    """Its place among the plan's operand columns, and its type. Lowering fills both in."""
     name: str | None = None
     """Kept only for a verb that makes a label of it."""
 
@@ -67,7 +67,7 @@ class SecondColumn:
 class Step:
     verb: Rule
     arguments: tuple[tuple[str, Any], ...]
-    second_columns: int = 0
+    operand_count: int = 0
 
     def __getitem__(self, name: str) -> Any:
         return dict(self.arguments)[name]
@@ -81,12 +81,14 @@ class Step:
         def changed(value: object) -> object:
             if isinstance(value, kind):
                 return change(value)
-            if not isinstance(value, tuple) or len(value) > MAX_SECOND_COLUMNS:
+            if not isinstance(value, tuple) or len(value) > MAX_COLUMN_OPERANDS:
                 return value
             items = [*map(changed, value)]
             return value if all(map(operator.is_, items, value)) else type(value)(items)
 
-        return replace(self, arguments=tuple((key, changed(each)) for key, each in self.arguments))
+        return replace(
+            self, arguments=tuple((key, changed(value)) for key, value in self.arguments)
+        )
 
     @property
     def resources(self) -> list[Resource]:
@@ -97,15 +99,15 @@ class Step:
         """Estimate the size of the arguments."""
         return sum(_size(value) for _, value in self.arguments)
 
-    def spelled(self, *, briefly: bool = True) -> str:
-        return self.verb.spelled(dict(self.arguments), briefly=briefly)
+    def formatted(self, *, briefly: bool = True) -> str:
+        return self.verb.formatted(dict(self.arguments), briefly=briefly)
 
 
 class Chain(tuple[Step, ...]):
     """Steps, with their latest plans."""
 
     def __init__(self, steps: Sequence[Step] = ()) -> None:
-        self.resources = [each for step in self for each in step.resources]
+        self.resources = [resource for step in self for resource in step.resources]
         self.plans: tuple[Sequence[object], Recent[Any]] = (), Recent(8)
         self.amend: Callable[[Step], Step] | None = None
         """What these steps make of any that are put before them."""
@@ -124,7 +126,7 @@ class Chain(tuple[Step, ...]):
 
     def forget(self) -> bool:
         """Have any function tried anew, since nothing shows a refit. Tell whether there is one."""
-        return any([each.forget() for each in self.resources])  # noqa: C419  Every one must forget.
+        return any([resource.forget() for resource in self.resources])  # noqa: C419  Every one must forget.
 
     def __reduce__(self) -> tuple[object, ...]:
         return Chain, (tuple(self),)

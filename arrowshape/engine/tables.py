@@ -11,12 +11,12 @@ import pyarrow as pa
 
 from arrowshape.columns.chunks import Column, each_chunk, read_chunks, written_like
 from arrowshape.columns.recognize import column_type
-from arrowshape.engine.blocks import Job
+from arrowshape.engine.blocks import ColumnTask
 from arrowshape.engine.columns import map_column
 from arrowshape.engine.plans import plan
 from arrowshape.engine.runs import Run
 from arrowshape.engine.steps import Chain
-from arrowshape.errors import TensorError, choices, prefixed, renumbered, shown
+from arrowshape.errors import TensorError, choices, prefixed, quoted, renumbered
 from arrowshape.support import parsing
 from arrowshape.support.arrays import Array
 from arrowshape.types.metadata import EXTENSION_KEYS
@@ -29,15 +29,17 @@ def field_path(fields: Sequence[pa.Field], key: str) -> tuple[int, ...]:
     """Find a column or, by a dotted name that is no column's, a field within a struct."""
     names = [field.name for field in fields]
     if names.count(parsing.name(key, "column")) > 1:
-        raise TensorError(f"{names.count(key)} columns are named {shown(key)}. Rename all but one.")
+        raise TensorError(
+            f"{names.count(key)} columns are named {quoted(key)}. Rename all but one."
+        )
     if key in names:
         return (names.index(key),)
     for field in fields:
         if pa.types.is_struct(field.type) and key.startswith(f"{field.name}."):
-            with prefixed(f"In {shown(field.name)}"):
+            with prefixed(f"In {quoted(field.name)}"):
                 within = field_path(list(field.type), key[len(field.name) + 1 :])
             return *field_path(fields, field.name), *within
-    raise TensorError(f"There is no column {shown(key)}. {choices(key, names)}")
+    raise TensorError(f"There is no column {quoted(key)}. {choices(key, names)}")
 
 
 def field_at(fields: Sequence[pa.Field], path: Sequence[int]) -> pa.Field:
@@ -64,7 +66,7 @@ class TableJob:
         self._is_struct = not isinstance(column, str)
         self.sources = [field_path(list(schema), key) for key in self._keys]
         fields = [field_at(schema, path) for path in self.sources]
-        self._context = f"Column {shown(column)}"
+        self._context = f"Column {quoted(column)}"
         if self._is_struct:
             pairs = zip(fields, self._keys, strict=True)
             source = pa.field("", pa.struct([field.with_name(key) for field, key in pairs]))
@@ -106,12 +108,14 @@ class TableJob:
         """
         waiting: deque[pa.Table] = deque()
 
-        def jobs() -> Iterator[Job]:
+        def jobs() -> Iterator[ColumnTask]:
             read = 0
             for table in tables:
                 waiting.append(table)
                 with renumbered(read.__add__):
-                    job = Job(read_chunks(self._source(table), self.plan.source), first_row=read)
+                    job = ColumnTask(
+                        read_chunks(self._source(table), self.plan.source), first_row=read
+                    )
                 yield job
                 read += len(table)
 
@@ -136,12 +140,12 @@ class TableJob:
                 raise
 
     def _with(self, table: Table, result: Column) -> Table:
-        columns, (at, *within) = table.columns, self.target
+        columns, (index, *within) = table.columns, self.target
         if self._narrows:
             result = _as_small_binary(result)
         if within:
-            result = _replaced(columns[at], within, result, self.schema[at].type)
-        columns[at : at + 1] = [result]
+            result = _replaced(columns[index], within, result, self.schema[index].type)
+        columns[index : index + 1] = [result]
         return type(table).from_arrays(columns, schema=self.schema)
 
     def result_widths(self, table: Table) -> Array | None:
@@ -173,10 +177,12 @@ def _zipped(columns: Sequence[Column], names: Sequence[str]) -> Column:
 
 
 def _with_field(fields: list[pa.Field], path: Sequence[int], field: pa.Field) -> list[pa.Field]:
-    at = path[0]
+    index = path[0]
     if len(path) > 1:
-        field = fields[at].with_type(pa.struct(_with_field(list(fields[at].type), path[1:], field)))
-    return [*fields[:at], field, *fields[at + 1 :]]
+        field = fields[index].with_type(
+            pa.struct(_with_field(list(fields[index].type), path[1:], field))
+        )
+    return [*fields[:index], field, *fields[index + 1 :]]
 
 
 def _replaced(
@@ -185,7 +191,9 @@ def _replaced(
     if isinstance(structs, pa.ChunkedArray):
         pairs = zip(structs.chunks, child.chunks, strict=True)
         return pa.chunked_array([_replaced(one, path, new, kind) for one, new in pairs], kind)
-    children, at = [structs.field(index) for index in range(kind.num_fields)], path[0]
-    children[at] = _replaced(children[at], path[1:], child, kind[at].type) if path[1:] else child
+    children, position = [structs.field(index) for index in range(kind.num_fields)], path[0]
+    children[position] = (
+        _replaced(children[position], path[1:], child, kind[position].type) if path[1:] else child
+    )
     nulls = structs.is_null() if structs.null_count else None
     return pa.StructArray.from_arrays(children, fields=list(kind), mask=nulls)

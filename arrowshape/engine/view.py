@@ -79,9 +79,15 @@ class View:
 
     def picked(self, axis: int, indices: Sequence[int]) -> View:
         loops = self.axes[axis] or (Loop(1, 0),)
-        turns = np.unravel_index(indices, [loop.size for loop in loops])
-        source = sum(_at(loop.source, turn) for loop, turn in zip(loops, turns, strict=True))
-        constant = sum(_at(loop.constant, turn) for loop, turn in zip(loops, turns, strict=True))
+        iterations = np.unravel_index(indices, [loop.size for loop in loops])
+        source = sum(
+            _offsets_at(loop.source, iteration)
+            for loop, iteration in zip(loops, iterations, strict=True)
+        )
+        constant = sum(
+            _offsets_at(loop.constant, iteration)
+            for loop, iteration in zip(loops, iterations, strict=True)
+        )
         return self._with_axis(axis, [_from_offsets(np.asarray(source), np.asarray(constant))])
 
     def with_constants_along(self, axis: int) -> View:
@@ -105,8 +111,8 @@ def _size(loops: Sequence[Loop]) -> int:
     return math.prod(loop.size for loop in loops)
 
 
-def _at(walk: Walk, turns: NDArray[np.intp]) -> NDArray[np.int64]:
-    return turns * walk if isinstance(walk, int) else np.array(walk)[turns]
+def _offsets_at(walk: Walk, iterations: NDArray[np.intp]) -> NDArray[np.int64]:
+    return iterations * walk if isinstance(walk, int) else np.array(walk)[iterations]
 
 
 def _walk(offsets: NDArray[np.int64]) -> Walk:
@@ -119,16 +125,18 @@ def _from_offsets(source: NDArray[np.int64], constant: NDArray[np.int64]) -> tup
     return Loop(len(source), _walk(source), _walk(constant)), int(source[0]), int(constant[0])
 
 
-def _take(loop: Loop, turns: range) -> tuple[Loop, int, int]:
+def _take(loop: Loop, iterations: range) -> tuple[Loop, int, int]:
     source, constant = loop.source, loop.constant
     if isinstance(source, int) and isinstance(constant, int):
-        taken = Loop(len(turns), source * turns.step, constant * turns.step)
-        return taken, source * turns.start, constant * turns.start
-    return _from_offsets(_at(source, np.array(turns)), _at(constant, np.array(turns)))
+        taken = Loop(len(iterations), source * iterations.step, constant * iterations.step)
+        return taken, source * iterations.start, constant * iterations.start
+    return _from_offsets(
+        _offsets_at(source, np.array(iterations)), _offsets_at(constant, np.array(iterations))
+    )
 
 
 def _split(loop: Loop, outer_size: int) -> tuple[Loop, Loop] | None:
-    """Make two nested loops of one, if every turn of the outer repeats the same inner walk."""
+    """Make two nested loops of one, if every iteration of the outer repeats the same inner walk."""
     if loop.size % outer_size:
         return None
     step = loop.size // outer_size

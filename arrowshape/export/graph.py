@@ -77,15 +77,17 @@ class Graph:
     def model(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
         helper, graph = self.onnx.helper, self._graph("pipeline", inputs, outputs)
         read = {name for node in graph.node for name in names_read(node)}
-        opsets = [helper.make_opsetid(*each) for each in self.opsets.items()]
+        opsets = [helper.make_opsetid(*opset) for opset in self.opsets.items()]
         ir_version = max(self.ir_version, helper.find_min_ir_version_for(opsets))
         model = helper.make_model(graph, opset_imports=opsets, ir_version=ir_version)
-        model.graph.initializer.extend(each for each in self.initializers if each.name in read)
+        model.graph.initializer.extend(
+            initializer for initializer in self.initializers if initializer.name in read
+        )
         return model
 
     def _graph(self, name: str, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
         return self.onnx.helper.make_graph(
-            needed_for([each.name for each in outputs], self.nodes), name, inputs, outputs
+            needed_for([output.name for output in outputs], self.nodes), name, inputs, outputs
         )
 
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from arrowshape.errors import TensorError, import_extra, shown
+from arrowshape.errors import TensorError, import_extra, quoted
 from arrowshape.export.graph import Graph, needed_for
 from arrowshape.export.translation import as_rows, translated
 from arrowshape.export.values import INT64, SINGLE, Value
-from arrowshape.models import samples
-from arrowshape.models.calls import Call, Outlet
+from arrowshape.models.calls import Call, ModelOutput
+from arrowshape.models.runtimes import samples
 from arrowshape.models.runtimes.onnx import OnnxModel
 from arrowshape.models.runtimes.onnx_graph import all_nodes, bodies_of
 from arrowshape.models.scoring import Score
@@ -39,14 +39,17 @@ def _score(score: Score, *values: Value) -> Value | dict[str, Value]:
         results = _call(score, model, values)
     else:
         results = _in_calls_of(rows, score, model, values)
-    for at, quantization in enumerate(score.scales):
+    for index, quantization in enumerate(score.scales):
         if quantization:
             scale, zero_point = quantization
-            results[at] = (results[at].astype(INT64) - zero_point).astype(SINGLE) * scale
+            results[index] = (results[index].astype(INT64) - zero_point).astype(SINGLE) * scale
     results = [*map(as_rows, results)]
     if not score.gives_struct:
         return results[0]
-    return {each.port.name: result for each, result in zip(score.outlets, results, strict=True)}
+    return {
+        output.port.name: result
+        for output, result in zip(score.model_outputs, results, strict=True)
+    }
 
 
 def _prepared(call: Call, graph: Graph) -> Any:
@@ -59,7 +62,7 @@ def _prepared(call: Call, graph: Graph) -> Any:
         )
     origin: Any = loaded.origin
     files = [] if isinstance(origin, bytes) else [Path(origin), *loaded.files]
-    if sum(each.stat().st_size for each in {*map(Path.resolve, files)}) > MAX_ONNX_BYTES:
+    if sum(file.stat().st_size for file in {*map(Path.resolve, files)}) > MAX_ONNX_BYTES:
         raise TensorError(_TOO_LARGE)
     if loaded.has_external_weights and not files:
         raise TensorError("Its weights are in other files. Give predict the model's path.")
@@ -123,19 +126,19 @@ def _converted(call: Call, model: Any, graph: Graph) -> Any:
         rows = call.fixed_rows or 2
         arrays = [
             samples.filled(
-                [rows, *(each or size for each in feed.row_shape)], feed.port.dtype, seed
+                [rows, *(declared or size for declared in feed.row_shape)], feed.port.dtype, seed
             )
-            for feed in call.feeds
+            for feed in call.model_inputs
         ]
         feeds = call.arranged(arrays)
-        expected, found = (each.run(feeds, call.outputs) for each in (call.model, other))
+        expected, found = (version.run(feeds, call.outputs) for version in (call.model, other))
         return all(map(samples.are_close, map(np.asarray, expected), map(np.asarray, found)))
 
     try:
         converted = graph.onnx.version_converter.convert_version(model, opset)
         converted.ir_version = max(converted.ir_version, 4)  # Before it, weights were inputs too.
         other = OnnxModel(converted.SerializeToString())
-        sizes = samples.trial_sizes([feed.row_shape for feed in call.feeds], rising=False)
+        sizes = samples.trial_sizes([feed.row_shape for feed in call.model_inputs], rising=False)
         if samples.first_working(attempt, [0], sizes):
             return converted
         problem = "it then gives other results"
@@ -148,12 +151,12 @@ def _converted(call: Call, model: Any, graph: Graph) -> Any:
 
 
 def _adopt_domains(model: Any, graph: Graph) -> None:
-    versions = {_domain(each): each.version for each in model.opset_import}
+    versions = {_domain(opset): opset.version for opset in model.opset_import}
     for node in all_nodes(model.graph):
         node.domain = domain = _domain(node)
         if domain not in _STANDARD_DOMAINS:
             raise TensorError(
-                f"The model uses {shown(node.op_type)} of {shown(domain)}, which is no standard "
+                f"The model uses {quoted(node.op_type)} of {quoted(domain)}, which is no standard "
                 "operator. Give the model as it was before a runtime optimised it."
             )
         if graph.opsets.setdefault(domain, versions[domain]) != versions[domain]:
@@ -168,20 +171,22 @@ def _call(score: Score, model: Any, values: Sequence[Value]) -> list[Value]:
     """Add the model's nodes, and give its outputs with the rows first."""
     graph, fed = values[0].graph, set()
     _rename(model.graph, prefix := graph.fresh("model") + "/")
-    for feed, value in zip(score.call.feeds, values, strict=True):
+    for feed, value in zip(score.call.model_inputs, values, strict=True):
         # It may have passed through a check, which hides its sizes from a runtime's planning.
         value, axis = value.reshape(*value.shape[: len(feed.row_shape) + 1]), feed.reading.axis
         value = value.take(0) if axis is None else value.with_axis_moved(0, axis)
         graph.alias(value.name, prefix + feed.port.name)
         fed.add(prefix + feed.port.name)
     graph.nodes += model.graph.node
-    graph.initializers += [each for each in model.graph.initializer if each.name not in fed]
-    return [_split(each, prefix + each.port.name, values[0]) for each in score.outlets]
+    graph.initializers += [weight for weight in model.graph.initializer if weight.name not in fed]
+    return [_split(output, prefix + output.port.name, values[0]) for output in score.model_outputs]
 
 
-def _split(outlet: Outlet, name: str, fed: Value) -> Value:
-    shape, axis = outlet.row_shape, outlet.axis
-    value = Value(fed.graph, name, outlet.port.dtype, (None,) * (len(shape) + (axis is not None)))
+def _split(model_output: ModelOutput, name: str, fed: Value) -> Value:
+    shape, axis = model_output.row_shape, model_output.axis
+    value = Value(
+        fed.graph, name, model_output.port.dtype, (None,) * (len(shape) + (axis is not None))
+    )
     value = value[None] if axis is None else value.with_axis_moved(axis, 0)
     if shape.count(None) < 2:  # A model may squeeze what it gives.
         return value.reshape(fed.shape[0], *shape)
@@ -194,29 +199,32 @@ def _in_calls_of(rows: int, score: Score, model: Any, values: Sequence[Value]) -
     calls = (count + rows - 1) // rows
     places = np.minimum(np.arange(calls * rows, like=count), count - 1).reshape(calls, rows)
     batches = [
-        Value(graph, graph.fresh("batch"), each.dtype, (rows, *each.sizes[1:])) for each in values
+        Value(graph, graph.fresh("batch"), value.dtype, (rows, *value.sizes[1:]))
+        for value in values
     ]
     scored: list[Value] = []
 
     def build() -> Iterator[tuple[str, DType]]:
         scored.extend(_call(score, model, batches))
-        return ((each.name, each.dtype) for each in scored)
+        return ((output.name, output.dtype) for output in scored)
 
-    body = graph.body([(each.name, each.dtype) for each in batches], build)
-    inputs = [each.take(places).name for each in values]
+    body = graph.body([(batch.name, batch.dtype) for batch in batches], build)
+    inputs = [value.take(places).name for value in values]
     names = graph.outputs_of("Scan", inputs, len(scored), body=body, num_scan_inputs=len(inputs))
     stacked = (
-        Value(graph, name, each.dtype, (None, rows, *each.sizes[1:]))
-        for name, each in zip(names, scored, strict=True)
+        Value(graph, name, output.dtype, (None, rows, *output.sizes[1:]))
+        for name, output in zip(names, scored, strict=True)
     )
-    return [each.reshape(calls * rows, *each.shape[2:]).sliced(0, 0, count) for each in stacked]
+    return [
+        output.reshape(calls * rows, *output.shape[2:]).sliced(0, 0, count) for output in stacked
+    ]
 
 
 def _rename(body: Any, prefix: str) -> None:
     """Keep the model's names apart from ours, and from those of other models."""
     body.ClearField("value_info")
-    for each in (*body.input, *body.output, *body.initializer):
-        each.name = prefix + each.name
+    for named in (*body.input, *body.output, *body.initializer):
+        named.name = prefix + named.name
     for port in (*body.input, *body.output):
         for axis in port.type.tensor_type.shape.dim:
             if axis.dim_param:  # A runtime takes equal names for equal sizes.

@@ -119,4 +119,4 @@ def _measure(action: Measure, value: Value) -> Value:
 
 @translated.register
 def _splitting(op: Splitting, value: Value) -> dict[str, Value]:
-    return {name: value.take([at], 1) for at, name in enumerate(op.fields.names)}
+    return {name: value.take([index], 1) for index, name in enumerate(op.fields.names)}

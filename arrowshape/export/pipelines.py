@@ -19,7 +19,7 @@ from arrowshape.engine.flow import Piece, lowered
 from arrowshape.engine.ops import Reread
 from arrowshape.engine.plans import with_loaded
 from arrowshape.engine.steps import Chain
-from arrowshape.errors import TensorError, prefixed, shown
+from arrowshape.errors import TensorError, prefixed, quoted
 from arrowshape.export import arithmetic, merging, moves, ports, reductions, resizing  # noqa: F401
 from arrowshape.export.graph import LEAST_OPSET, Graph
 from arrowshape.export.translation import as_rows, translated
@@ -34,7 +34,7 @@ from arrowshape.version import __version__
 Values = Value | dict[str, Value]
 
 
-class _Work(NamedTuple):
+class _Translation(NamedTuple):
     step: str
     work: Any
     result: ColumnType | None = None
@@ -45,17 +45,17 @@ def exported(steps: Chain, spec: object) -> Any:
     for step in steps:
         if step.verb.name == "decode":
             raise TensorError(
-                f"{step.spelled()} cannot be exported, since decoders differ in their pixels. "
+                f"{step.formatted()} cannot be exported, since decoders differ in their pixels. "
                 "Export the steps that follow it, and decode where the graph is served."
             )
-    loaded = with_loaded(steps, [each.load() for each in steps.resources])
+    loaded = with_loaded(steps, [resource.load() for resource in steps.resources])
     flows = lowered(loaded, source := _input_type(spec))
     works = [
         work
         for step, (before, after) in zip(steps, pairwise(flows), strict=True)
-        for work in _works(step.spelled(), after.pieces[len(before.pieces) :])
+        for work in _works(step.formatted(), after.pieces[len(before.pieces) :])
     ]
-    scores = [each.work for each in works if isinstance(each.work, Score)]
+    scores = [work.work for work in works if isinstance(work.work, Score)]
     graph = Graph(max([LEAST_OPSET, *map(merging.opset_of, scores)]))
     sources, result = _named(source, "input"), flows[-1].column
     inputs = {name: _input(graph, name, column) for name, column in sources.items()}
@@ -65,7 +65,7 @@ def exported(steps: Chain, spec: object) -> Any:
     if pa.types.is_struct(result.value_type):
         result = column_type(result.arrow)
     outputs = values if isinstance(values, dict) else {"output": values}
-    results = {name: each for name, each in _named(result, "output").items() if name in outputs}
+    results = {name: column for name, column in _named(result, "output").items() if name in outputs}
     outputs |= {name: outputs[name].reshape(None) for name in results if _is_plain(results[name])}
     return _finished(graph, inputs, sources, outputs, results)
 
@@ -80,7 +80,7 @@ def _input_type(spec: object) -> ColumnType:
         )
     column = column_type(spec)
     if isinstance(column.storage, Struct):
-        return _input_type({name: each.arrow for name, each in _named(column, "").items()})
+        return _input_type({name: field.arrow for name, field in _named(column, "").items()})
     if _is_plain(column):
         return column
     if column.stored is None:
@@ -104,7 +104,7 @@ def _named(column: ColumnType, lone_name: str) -> dict[str, ColumnType]:
 def _input(graph: Graph, name: str, column: ColumnType) -> Value:
     is_text = column.value_type in (pa.string(), pa.large_string(), pa.string_view())
     if not is_text and column.value_type not in NUMPY_TYPES:
-        raise TensorError(f"A graph takes numbers, bools and text, but {shown(name)} is {column}.")
+        raise TensorError(f"A graph takes numbers, bools and text, but {quoted(name)} is {column}.")
     dtype = NUMPY_TYPES.get(column.value_type, np.dtype(object))
     return Value(graph, name, dtype, (None,) if _is_plain(column) else (None, *column.shape))
 
@@ -121,14 +121,14 @@ def _as_read(value: Value, column: ColumnType) -> Value:
     return moves.declared(Declare(column.shape, False), flat)
 
 
-def _works(step: str, pieces: Sequence[Piece]) -> Iterator[_Work]:
+def _works(step: str, pieces: Sequence[Piece]) -> Iterator[_Translation]:
     for piece in pieces:
         *earlier, last = piece.work if isinstance(piece.work, tuple) else [piece.work]
-        yield from (_Work(step, each) for each in earlier)
-        yield _Work(step, last, piece.after)
+        yield from (_Translation(step, action) for action in earlier)
+        yield _Translation(step, last, piece.after)
 
 
-def _run(works: Sequence[_Work], values: Any) -> Any:
+def _run(works: Sequence[_Translation], values: Any) -> Any:
     for step, work, result in _absorbed(works):
         with prefixed(f"{step} cannot be exported"):
             if isinstance(work, dict):
@@ -145,15 +145,15 @@ def _run(works: Sequence[_Work], values: Any) -> Any:
     return values
 
 
-def _absorbed(works: Sequence[_Work]) -> list[_Work]:
-    kept: list[_Work] = []
-    for each in works:
+def _absorbed(works: Sequence[_Translation]) -> list[_Translation]:
+    kept: list[_Translation] = []
+    for work in works:
         earlier = kept[-1].work if kept else None
-        are_actions = isinstance(earlier, Action) and isinstance(each.work, Action)
-        if are_actions and (both := kept[-1].work.absorbing(each.work)):
-            kept[-1] = _Work(kept[-1].step, both, each.result)
+        are_actions = isinstance(earlier, Action) and isinstance(work.work, Action)
+        if are_actions and (both := kept[-1].work.absorbing(work.work)):
+            kept[-1] = _Translation(kept[-1].step, both, work.result)
         else:
-            kept.append(each)
+            kept.append(work)
     return kept
 
 
@@ -166,10 +166,10 @@ def _finished(
 ) -> Any:
     if clashing := inputs.keys() & outputs.keys():
         raise TensorError(
-            f"{shown(min(clashing))} would name both an input and an output. Rename one of them."
+            f"{quoted(min(clashing))} would name both an input and an output. Rename one of them."
         )
     results = {
-        name: each for name, each in results.items() if outputs[name].sizes[1:] == each.shape
+        name: result for name, result in results.items() if outputs[name].sizes[1:] == result.shape
     }
     for name, value in outputs.items():
         graph.alias(value.name, name)

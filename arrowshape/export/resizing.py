@@ -53,14 +53,14 @@ def _resampling(action: Resampling, value: Value) -> Value:
     value, axes = value.unless(is_wrong, "The resized row would be empty or too large"), []
     for axis, size, target in zip(action.axes, sizes, targets, strict=True):
         start, stop, length = 0, target, None
-        for crop in (each for each in action.crops if each.axis == axis):
+        for crop in (crop for crop in action.crops if crop.axis == axis):
             value = at_least(value, stop - start, axis, crop.needed)
             first, last = crop.ends(stop - start)
             start, stop, length = start + first, start + last, crop.length
         axes.append(_Axis(axis + 1, size, target, start, stop, length))
     result = _resampled(action, value, axes)
-    for each in axes:
-        result = with_size(result, each.at - 1, each.length or each.stop - each.start)
+    for resized in axes:
+        result = with_size(result, resized.at - 1, resized.length or resized.stop - resized.start)
     return result.within(value.bounds if action.filter == "nearest" else None)
 
 

@@ -37,7 +37,7 @@ class Bounds(NamedTuple):
 
     @classmethod
     def around(cls, *arrays: Any) -> Bounds:
-        found = [each for array in arrays for each in np.ravel(array).tolist()]
+        found = [number for array in arrays for number in np.ravel(array).tolist()]
         return cls.of(DOUBLE) if any(map(math.isnan, found)) else cls(min(found), max(found))
 
     @property
@@ -82,11 +82,14 @@ class Value(NDArrayOperatorsMixin):
         raise TypeError("Only a run shows this.")
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any) -> Value:
-        given = [type(each) if type(each) in (int, float) else _dtype(each) for each in inputs]
+        given = [
+            type(operand) if type(operand) in (int, float) else _dtype(operand)
+            for operand in inputs
+        ]
         *taken, dtype = ufunc.resolve_dtypes((*given, None))
         operands = [
-            self.beside(each, kind).astype(working_type(kind))
-            for each, kind in zip(inputs, taken, strict=True)
+            self.beside(operand, kind).astype(working_type(kind))
+            for operand, kind in zip(inputs, taken, strict=True)
         ]
         if ufunc is np.divide and type(inputs[0]) in (int, float) and inputs[0] == 1:
             # onnxruntime would turn x * (1 / y) into x / y, which rounds otherwise.
@@ -112,12 +115,12 @@ class Value(NDArrayOperatorsMixin):
         **attributes: Any,
     ) -> Value:
         """Add a node whose first input is this."""
-        inputs = (self.beside(each).name for each in (self, *others))
+        inputs = (self.beside(operand).name for operand in (self, *others))
         name = self.graph.node(operator, *inputs, **attributes)
         return Value(self.graph, name, dtype or self.dtype, self.sizes if sizes is None else sizes)
 
     def moved(self, operator: str, *others: Any, sizes: Sequence[Any], **attributes: Any) -> Value:
-        known = tuple(None if isinstance(each, Value | None) else int(each) for each in sizes)
+        known = tuple(None if isinstance(size, Value | None) else int(size) for size in sizes)
         result = self.made(operator, *others, sizes=known, **attributes)
         return result.within(self.known_bounds, is_free_of_nan=self.is_free_of_nan)
 
@@ -132,15 +135,15 @@ class Value(NDArrayOperatorsMixin):
 
     def vector(self, numbers: Sequence[Any]) -> Value:
         """Join sizes or positions into one list."""
-        if not any(isinstance(each, Value) for each in numbers):
+        if not any(isinstance(number, Value) for number in numbers):
             return self.beside(numbers, INT64)
-        return joined([self.beside(each, INT64).reshape(1) for each in numbers], 0)
+        return joined([self.beside(number, INT64).reshape(1) for number in numbers], 0)
 
     def reshape(self, *shape: Any) -> Value:
         """A size of `None` is what the others leave."""
-        wanted = [-1 if each is None else each for each in shape]
-        open_axes = [at for at, each in enumerate(shape) if isinstance(each, Value | None)]
-        if len(open_axes) == 1 and all(each for each in shape if isinstance(each, int)):
+        wanted = [-1 if size is None else size for size in shape]
+        open_axes = [index for index, size in enumerate(shape) if isinstance(size, Value | None)]
+        if len(open_axes) == 1 and all(size for size in shape if isinstance(size, int)):
             wanted[open_axes[0]] = -1  # A constant shape lets a runtime plan what follows.
         return self.moved("Reshape", self.vector(wanted), sizes=shape, allowzero=1)
 
@@ -190,12 +193,12 @@ class Value(NDArrayOperatorsMixin):
 
     def __getitem__(self, key: Any) -> Value:
         result = self
-        for axis, each in enumerate(key if isinstance(key, tuple) else (key,)):
-            if each is None:
+        for axis, item in enumerate(key if isinstance(key, tuple) else (key,)):
+            if item is None:
                 sizes = *result.sizes[:axis], 1, *result.sizes[axis:]
                 result = result.moved("Unsqueeze", self.vector([axis]), sizes=sizes)
             else:
-                result = result.sliced(axis, each.start, each.stop, each.step or 1)
+                result = result.sliced(axis, item.start, item.stop, item.step or 1)
         return result
 
     def broadcast_to(self, shape: Sequence[Any]) -> Value:
@@ -270,8 +273,8 @@ def joined(values: Sequence[Value], axis: int) -> Value:
     if len(values) == 1:
         return values[0]
     sizes = list(values[0].sizes)
-    along = [each.sizes[axis] for each in values]
-    sizes[axis] = None if None in along else sum(each or 0 for each in along)
+    along = [value.sizes[axis] for value in values]
+    sizes[axis] = None if None in along else sum(size or 0 for size in along)
     return values[0].made("Concat", *values[1:], sizes=tuple(sizes), axis=axis)
 
 
@@ -301,7 +304,7 @@ def _dtype(value: Any) -> DType:
 def _elementwise(operator: str, dtype: DType | None = None) -> Callable[..., Value]:
     def apply(first: Value, *others: Value) -> Value:
         columns = itertools.zip_longest(
-            *(each.sizes[::-1] for each in (first, *others)), fillvalue=1
+            *(operand.sizes[::-1] for operand in (first, *others)), fillvalue=1
         )
         sizes = [
             next((size for size in column if size not in (1, None)), None if None in column else 1)
@@ -324,8 +327,10 @@ def _rounded_for_half(value: Value) -> Value:
 
 
 def _where(anchor: Value, condition: Any, *choices: Any) -> Value:
-    dtype = np.result_type(*(each.dtype if isinstance(each, Value) else each for each in choices))
-    working = [anchor.beside(each, dtype).astype(working_type(dtype)) for each in choices]
+    dtype = np.result_type(
+        *(choice.dtype if isinstance(choice, Value) else choice for choice in choices)
+    )
+    working = [anchor.beside(choice, dtype).astype(working_type(dtype)) for choice in choices]
     return _elementwise("Where", working_type(dtype))(anchor.beside(condition), *working).astype(
         dtype
     )

@@ -6,19 +6,20 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from arrowshape.images.errors import BadImage
-from arrowshape.images.wanted import Wanted
+from arrowshape.images.wanted import BadImage, Wanted
 from arrowshape.support.arrays import Array, DType
 
 if TYPE_CHECKING:
-    from PIL.Image import Image as Picture
+    from PIL.Image import Image as PillowImage
 
 _LARGEST_OF_12_BITS = 4095
 _LUMA = np.array([19595, 38470, 7471], np.uint64)
 """Pillow's weights for grey, of 65,536."""
 
 
-def in_channels(image: Picture, channels: str, background: tuple[int, ...] | None = None) -> Array:
+def in_channels(
+    image: PillowImage, channels: str, background: tuple[int, ...] | None = None
+) -> Array:
     from PIL import Image
 
     if background and image.has_transparency_data:
@@ -32,7 +33,7 @@ def in_channels(image: Picture, channels: str, background: tuple[int, ...] | Non
 
 
 def laid_on(background: tuple[int, ...] | None, pixels: Array) -> Array:
-    """Lay a picture of bytes, or a stack of them, on a colour, if it is RGBA and not opaque."""
+    """Lay an image of bytes, or a stack of them, on a colour, if it is RGBA and not opaque."""
     if not background or pixels.shape[-1] != 4 or pixels[..., 3].min() == 255:
         return pixels
     from PIL import Image

@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from arrowshape.images import formats, jpeg, jpeg_checks, png, png_checks
+from arrowshape.images import formats, jpeg, png
 from arrowshape.images.channels import held_in, in_channels, of_deep_colours
-from arrowshape.images.errors import BadImage, explained
 from arrowshape.images.tiff import Tiff, orientation_of
-from arrowshape.images.wanted import Wanted
+from arrowshape.images.wanted import BadImage, Wanted, explained
 from arrowshape.support.arrays import Array
 
 if TYPE_CHECKING:
@@ -86,7 +85,7 @@ def _opened(data: memoryview) -> ImageFile:
     from PIL.ImageFile import LOAD_TRUNCATED_IMAGES as is_lenient
 
     if png.size_in_header(data):
-        data = png_checks.without_packed_notes(data)
+        data = png.without_packed_notes(data)
     try:
         image = Image.open((_Whole if is_lenient else io.BytesIO)(data), formats=formats.READ)
     except UnidentifiedImageError:
@@ -120,7 +119,7 @@ def _of_tiff(data: memoryview, wanted: Wanted) -> Iterator[Array]:
 
 
 def _frame_count(image: ImageFile, wanted: Wanted) -> int:
-    # An MPO's other pictures are previews and depth maps.
+    # An MPO's other images are previews and depth maps.
     is_animated = wanted.frames == "all" and image.format != "MPO"
     return getattr(image, "n_frames", 1) if is_animated else 1
 
@@ -130,12 +129,12 @@ def _by_pillow(data: memoryview, wanted: Wanted) -> Iterator[Array]:
         count = _frame_count(image, wanted)
         wanted.check_size(count, image.height, image.width, len(image.getbands()))
         if image.format == "PNG":
-            png_checks.load_whole(image, data)
+            png.load_whole(image, data)
         for frame in range(count):
             image.seek(frame)
             image.load()
             if image.format in ("JPEG", "MPO"):
-                jpeg_checks.check_whole(data)
+                jpeg.check_whole(data)
             pixels = _converted(image, data, wanted)
             yield _turned(pixels, _orientation(image)) if wanted.orient else pixels
 

@@ -7,14 +7,14 @@ import re
 
 READ = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 SUFFIXES = frozenset(
-    f".{each}"
-    for each in ("jpg", "jpeg", "jpe", "jfif", "png", "webp", "gif", "bmp", "tif", "tiff", "avif")
+    f".{suffix}"
+    for suffix in ("jpg", "jpeg", "jpe", "jfif", "png", "webp", "gif", "bmp", "tif", "tiff", "avif")
 )
 WRITTEN = {"png": "PNG", "jpeg": "JPEG", "jpg": "JPEG", "webp": "WEBP"}
 
-_PICTURES = SUFFIXES | {
-    f".{each}"
-    for each in re.findall(
+_ALL_IMAGE_SUFFIXES = SUFFIXES | {
+    f".{suffix}"
+    for suffix in re.findall(
         r"\S+",
         "mpo apng pjpeg pjpg jif dib avifs btf svs heic heif hif jxl jp2 j2k jpx jpf jxr pbm pgm "
         "pnm ppm pam pfm tga pcx ico psd exr dds qoi dcm dng cr2 cr3 nef nrw arw orf raf rw2 pef",
@@ -35,8 +35,8 @@ def format_of(start: bytes) -> str | None:
     return found.lastgroup if found else None
 
 
-def is_picture_name(name: str) -> bool:
-    return posixpath.splitext(name)[1].lower() in _PICTURES
+def is_image_name(name: str) -> bool:
+    return posixpath.splitext(name)[1].lower() in _ALL_IMAGE_SUFFIXES
 
 
 def looks_encoded(start: bytes) -> bool:

@@ -1,7 +1,16 @@
-"""Ordinary JPEGs, decoded without the GIL into a reused buffer. Pillow judges all the rest."""
+"""JPEG files: a quick path for ordinary ones, and a check that no pixels were lost.
+
+A JPEG is a list of segments, each a marker, a length and a body, and then its coded scans. If the
+segments show an ordinary file, simplejpeg decodes it without the GIL, into a reused buffer. That
+gives exactly Pillow's pixels. On any doubt the quick path gives `None`, and Pillow decodes.
+
+libjpeg fills in what a damaged file has lost, and only warns, which Pillow does not pass on. So
+`check_whole` decodes such a file again to hear the warning.
+"""
 
 from __future__ import annotations
 
+import io
 import re
 import struct
 import threading
@@ -12,20 +21,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arrowshape.images.channels import in_channels
-from arrowshape.images.wanted import Wanted
+from arrowshape.images.wanted import BadImage, Wanted
 from arrowshape.support.arrays import Array
-from arrowshape.support.batching import SMALL_PICTURE
-from arrowshape.support.forks import wait_at_fork
+from arrowshape.support.batching import SMALL_IMAGE
 from arrowshape.support.limits import MAX_PIXELS
+from arrowshape.support.threads import wait_at_fork
 
 _KEPT_BYTES = 1 << 27
-START, SCAN, _APP1 = b"\xff\xd8", 0xDA, 0xE1
+_START, _SCAN, _APP1 = b"\xff\xd8", 0xDA, 0xE1
 _PROGRESSIVE, _END = 0xC2, 0xD9
 _SEGMENT = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
 _FRAMES = (0xC0, 0xC1, _PROGRESSIVE)
 """Baseline, extended and progressive, all with Huffman codes."""
-NOTES = frozenset({0xFE, *range(0xE0, 0xF0)})
-_TABLES_AND_NOTES = NOTES | {0xC4, 0xDB, 0xDD}
+_METADATA = frozenset({0xFE, *range(0xE0, 0xF0)})
+"""The markers of comments, and of segments for applications, such as EXIF."""
+_TABLES_AND_METADATA = _METADATA | {0xC4, 0xDB, 0xDD}
 
 _ORIENTATION, _SHORT = 0x0112, 3
 _TURNED_IN_XMP = re.compile(rb'tiff:Orientation(="|>)[02-9]')
@@ -33,7 +43,16 @@ _COLOURS = {"L": "GRAY"}
 _COMPONENTS = {"L": (1,), "CMYK": (4,)}
 _TINY_FILE_BYTES = 1 << 11
 _tiny_files = threading.Lock()
+wait_at_fork(_tiny_files)
 _buffers = threading.local()
+
+_END_MARKER = b"\xff\xd9"
+_MARKER = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]")
+_LOST_DATA = re.compile(
+    r"premature end of data|bad (Huffman|arithmetic)|instead of RST|Inconsistent prog"
+)
+_FILLER = bytes(range(0x35, 0xF5))
+"""Bytes that libjpeg takes for coded data, since none of them is 0xFF."""
 
 
 class _Header(NamedTuple):
@@ -63,7 +82,7 @@ def decoded_quickly(data: memoryview, channels: str) -> tuple[Array | None, bool
     if not header.suits(colours) or (header.is_progressive and lacks_scans(data)):
         return None, True
     nbytes = header.height * header.width * len(colours)
-    buffer = None if nbytes <= SMALL_PICTURE else _buffer(nbytes)
+    buffer = None if nbytes <= SMALL_IMAGE else _buffer(nbytes)
     try:
         pixels = decoder()(data, _COLOURS.get(colours, colours), buffer=buffer)
     except ValueError:  # Also for any warning, such as of a cut file.
@@ -105,28 +124,28 @@ def decoded_stack(
     pixels = np.empty((len(files), header.height, header.width, len(channels)), np.uint8)
     is_sound = np.ones(len(files), bool)
     if header.is_progressive:
-        is_sound[:] = [not lacks_scans(each) for each in files]
+        is_sound[:] = [not lacks_scans(file) for file in files]
     # Handing the GIL over takes longer than decoding one, so more threads would only be slower.
     with _tiny_files if lengths.mean() < _TINY_FILE_BYTES else nullcontext():
-        for at, file in enumerate(files):
+        for position, file in enumerate(files):
             try:
-                decode(file, colours, buffer=pixels[at])
+                decode(file, colours, buffer=pixels[position])
             except ValueError:
-                is_sound[at] = False
+                is_sound[position] = False
     return pixels, is_sound
 
 
 def lacks_scans(data: memoryview) -> bool:
-    """libjpeg gives a blurred picture, and no warning, if scans of a progressive file are lost."""
-    at = 2
+    """libjpeg gives a blurred image, and no warning, if scans of a progressive file are lost."""
+    position = 2
     unfinished: dict[int, set[int]] = {}
     """The coefficients whose last bit is yet to come, by component."""
-    while (found := _SEGMENT.search(data, at)) and (marker := found[0][1]) != _END:
-        at = found.end() + int.from_bytes(data[found.end() : found.end() + 2])
-        body = bytes(data[found.end() + 2 : at]) if marker in (_PROGRESSIVE, SCAN) else b""
+    while (found := _SEGMENT.search(data, position)) and (marker := found[0][1]) != _END:
+        position = found.end() + int.from_bytes(data[found.end() : found.end() + 2])
+        body = bytes(data[found.end() + 2 : position]) if marker in (_PROGRESSIVE, _SCAN) else b""
         if marker == _PROGRESSIVE:
             unfinished = {component: set(range(64)) for component in body[6::3]}
-        elif marker == SCAN and len(body) > 3 and not body[-1] & 0x0F:
+        elif marker == _SCAN and len(body) > 3 and not body[-1] & 0x0F:
             for component in body[1:-3:2]:
                 unfinished.get(component, set()).difference_update(range(body[-3], body[-2] + 1))
     return any(unfinished.values())
@@ -157,27 +176,34 @@ def decoder() -> Any:
 
 
 def _header(data: memoryview) -> _Header | None:
-    if bytes(data[:2]) != START:
+    """Walk the segments up to the first scan. Give `None` for a file that is in any way unusual."""
+    if bytes(data[:2]) != _START:
         return None
-    at, frame, may_be_turned, is_progressive = 2, None, False, False
-    while at + 10 <= len(data) and data[at] == 0xFF:
-        marker = data[at + 1]
-        if marker == SCAN:
-            return frame and _Header(*frame, may_be_turned, at, is_progressive)
-        if marker in _FRAMES and frame is None and data[at + 4] == 8:
-            height, width = data[at + 5] << 8 | data[at + 6], data[at + 7] << 8 | data[at + 8]
-            frame, is_progressive = (height, width, data[at + 9]), marker == _PROGRESSIVE
-        elif marker not in _TABLES_AND_NOTES:
+    position, frame, may_be_turned, is_progressive = 2, None, False, False
+    while position + 10 <= len(data) and data[position] == 0xFF:
+        marker = data[position + 1]
+        if marker == _SCAN:
+            return frame and _Header(*frame, may_be_turned, position, is_progressive)
+        if marker in _FRAMES and frame is None and data[position + 4] == 8:
+            height, width = (
+                data[position + 5] << 8 | data[position + 6],
+                data[position + 7] << 8 | data[position + 8],
+            )
+            frame, is_progressive = (height, width, data[position + 9]), marker == _PROGRESSIVE
+        elif marker not in _TABLES_AND_METADATA:
             break
-        end = at + 2 + (data[at + 2] << 8 | data[at + 3])
+        end = position + 2 + (data[position + 2] << 8 | data[position + 3])
         if marker == _APP1 and not may_be_turned:
-            may_be_turned = not _says_upright(data[at + 4 : end])
-        at = end
+            may_be_turned = not _says_upright(data[position + 4 : end])
+        position = end
     return None
 
 
 def _says_upright(segment: memoryview) -> bool:
-    """Most EXIF and XMP leave a photo as it is, which Pillow takes a tenth of a decode to find."""
+    """Tell whether an EXIF or XMP segment surely leaves the photo as it is stored.
+
+    Most do, and Pillow would take a tenth of the time of decoding to find that out.
+    """
     if bytes(segment[:6]) != b"Exif\0\0":
         return not _TURNED_IN_XMP.search(segment)
     order = {b"II": "<", b"MM": ">"}.get(bytes(segment[6:8]), "")
@@ -195,4 +221,49 @@ def _says_upright(segment: memoryview) -> bool:
     return bool(entry[1] == _SHORT and sorted(entry[2:4]) == [0, 1] and entry[4] == 1)
 
 
-wait_at_fork(_tiny_files)
+def check_whole(data: memoryview) -> None:
+    """Refuse a file that Pillow has decoded, if libjpeg had to make up some of its pixels."""
+    if lacks_scans(data):
+        raise BadImage("has lost some of its pixels (it lacks whole scans)")
+    tables, scans = _bare(bytes(data))
+    if decode := decoder():
+        try:
+            decode(tables + scans, "GRAY", min_height=1, min_width=1)
+            return
+        except ValueError as error:
+            if _LOST_DATA.search(str(error)):
+                raise BadImage(f"has lost some of its pixels ({error})") from error
+    # Any other complaint hides a loss: a harmless warning, or a sampling that simplejpeg refuses.
+    if _wants_more(tables, scans):
+        raise BadImage("has lost some of its pixels (its data ends too soon)")
+
+
+def _bare(data: bytes) -> tuple[bytes, bytes]:
+    """Split a file at its first scan, and drop its metadata and any stray bytes.
+
+    simplejpeg reports only libjpeg's first warning, so one about those would hide a loss.
+    """
+    kept, position = [_START], 2
+    while (found := _MARKER.search(data, position)) and found[0][1] != _SCAN:
+        position = found.end() + int.from_bytes(data[found.end() : found.end() + 2])
+        if found[0][1] not in _METADATA:
+            kept.append(data[found.start() : position])
+    return (b"".join(kept), data[found.start() :]) if found else (data, b"")
+
+
+def _wants_more(tables: bytes, scans: bytes) -> bool:
+    """Tell whether a scan ends early, without libjpeg's warnings.
+
+    Bytes that are added to a whole Huffman-coded scan change no pixel.
+    """
+    from PIL.JpegImagePlugin import JpegImageFile
+
+    def pixels(added: bytes) -> bytes:
+        coded = scans.partition(_END_MARKER)[0].rstrip(b"\xff")  # Any marker may be padded so.
+        image = JpegImageFile(io.BytesIO(tables + coded + added + _END_MARKER))
+        if "progressive" not in image.info:
+            image.draft("L", (1, 1))
+        return image.tobytes()
+
+    is_huffman = size_in_header(memoryview(tables + scans[:16])) is not None
+    return is_huffman and pixels(b"") != pixels(_FILLER)

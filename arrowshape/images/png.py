@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import struct
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from arrowshape.images.channels import laid_on
-from arrowshape.images.wanted import Wanted
+from arrowshape.images.wanted import BadImage, Wanted
 from arrowshape.kernels import spng
 from arrowshape.support.arrays import Array
 from arrowshape.support.checksums import crc32
@@ -59,20 +63,20 @@ def plain_header(data: memoryview, channels: str) -> tuple[tuple[int, int], int]
         start, width, height, depth, colour = _HEADER.unpack_from(data)
         if start != _START or depth != 8 or colour not in kinds or width * height > MAX_PIXELS:
             return None
-        at, pixels_at = _FIRST_CHUNK, 0
+        position, pixels_at = _FIRST_CHUNK, 0
         while True:
-            length, kind = _CHUNK.unpack_from(data, at)
+            length, kind = _CHUNK.unpack_from(data, position)
             # libspng stops at the last pixel, before their checksum.
-            checksum = crc32()(data[at + 4 : at + 8 + length], 0)
-            if checksum != _CHUNK_SUM.unpack_from(data, at + 8 + length)[0]:
+            checksum = crc32()(data[position + 4 : position + 8 + length], 0)
+            if checksum != _CHUNK_SUM.unpack_from(data, position + 8 + length)[0]:
                 return None
             if kind == b"IDAT":
-                pixels_at = pixels_at or at
+                pixels_at = pixels_at or position
             elif kind not in _WITHOUT_EFFECT and (
-                kind not in _TEXTS or data[at + 8 : at + 12] in ORIENTING_TEXTS
+                kind not in _TEXTS or data[position + 8 : position + 12] in ORIENTING_TEXTS
             ):
                 return ((height, width), pixels_at) if kind == b"IEND" and pixels_at else None
-            at += length + _AROUND_A_CHUNK
+            position += length + _AROUND_A_CHUNK
     except struct.error:
         return None
 
@@ -110,3 +114,99 @@ def _decoder() -> Any:
     except ImportError:  # It has no wheel for every platform.
         return None
     return spng_decode if SPNG.available else None
+
+
+if TYPE_CHECKING:
+    from PIL.ImageFile import ImageFile
+
+_SIGNATURE_BYTES = 8
+_HEADER_WITH_INTERLACING = struct.Struct(">16xIIBB2x?")
+_SAMPLES = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
+_PASSES = (
+    (0, 0, 8, 8),
+    (4, 0, 8, 8),
+    (0, 4, 4, 8),
+    (2, 0, 4, 4),
+    (0, 2, 2, 4),
+    (1, 0, 2, 2),
+    (0, 1, 1, 2),
+)
+"""Adam7's first column and line, and its steps across and down."""
+_MARK = 173
+"""Any rare value. Where an image has it too, the file is unpacked again and its bytes counted."""
+_PIECE_BYTES = 1 << 14
+
+
+def without_packed_notes(data: memoryview) -> memoryview:
+    """Pillow refuses a profile or a text that unpacks past 1 MB, though neither bears on pixels."""
+    kept, end = [], 0
+    for kind, start, stop in _chunks(data):
+        if (
+            kind in (b"iCCP", b"zTXt", b"iTXt")
+            and data[start : start + 4] not in ORIENTING_TEXTS
+            and _has_its_sum(data, start, stop)
+        ):
+            kept.append(data[end : start - 8])
+            end = stop + 4
+    return memoryview(b"".join([*kept, data[end:]])) if kept else data
+
+
+def load_whole(image: ImageFile, data: memoryview) -> None:
+    """Pillow leaves the lines that a file lacks unwritten, so the last to be read is marked."""
+    from PIL import Image
+
+    _check_sums(data)
+    width, height, depth, colour, is_interlaced = _HEADER_WITH_INTERLACING.unpack_from(data)
+    place = 0, max(height - 1 - (is_interlaced and height % 2), 0)
+    image.im = canvas = Image.new(image.mode, image.size, None).im
+    canvas.putpixel(place, _MARK)
+    mark = canvas.getpixel(place)
+    image.load()
+    if image.im.getpixel(place) != mark and not (is_interlaced and height == 1):
+        return
+    needed = sum(
+        len(range(top, height, down)) * (math.ceil(count * depth * _SAMPLES[colour] / 8) + 1)
+        for left, top, across, down in (_PASSES if is_interlaced else [(0, 0, 1, 1)])
+        if (count := len(range(left, width, across)))
+    )
+    if not _unpacks_to(data, needed):
+        raise BadImage(f"has fewer than the {height} lines that it declares")
+
+
+def _check_sums(data: memoryview) -> None:
+    """Pillow skips the checksums of the pixels. Some writers get only the outer one wrong."""
+    pieces = [(start, stop) for kind, start, stop in _chunks(data) if kind == b"IDAT"]
+    if all(_has_its_sum(data, *piece) for piece in pieces):
+        return
+    stream = zlib.decompressobj()
+    with suppress(zlib.error):
+        for start, stop in pieces:
+            for position in range(start, stop, _PIECE_BYTES):
+                stream.decompress(data[position : min(position + _PIECE_BYTES, stop)])
+    if not stream.eof:
+        raise BadImage("is cut short or damaged (its pixels fail their checksum)")
+
+
+def _has_its_sum(data: memoryview, start: int, stop: int) -> bool:
+    return zlib.crc32(data[start - 4 : stop]).to_bytes(4) == data[stop : stop + 4]
+
+
+def _unpacks_to(data: memoryview, needed: int) -> bool:
+    stream = zlib.decompressobj()
+    for kind, start, stop in _chunks(data):
+        for position in range(start, stop, _PIECE_BYTES) if kind == b"IDAT" else ():
+            needed -= len(
+                stream.decompress(data[position : min(position + _PIECE_BYTES, stop)], needed)
+            )
+            if not needed:
+                return True
+    return False
+
+
+def _chunks(data: memoryview) -> Iterator[tuple[bytes, int, int]]:
+    """Give each one's kind, and where its content starts and stops."""
+    position = _SIGNATURE_BYTES
+    while position + 12 <= len(data):
+        length, kind = struct.unpack_from(">I4s", data, position)
+        yield kind, position + 8, position + 8 + length
+        position += length + 12

@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from arrowshape.images import jpeg, png
 from arrowshape.images.wanted import Wanted
 from arrowshape.support.arrays import Array
-from arrowshape.support.batching import SMALL_PICTURE
+from arrowshape.support.batching import SMALL_IMAGE
 
 _LEAST_FILES = 8
 _MOST_HEADERS = 4
@@ -23,14 +23,14 @@ def decoded_alike(data: Array, offsets: Array, wanted: Wanted) -> Iterator[tuple
     if not (channels := wanted.quick_channels) or wanted.dtype != np.uint8:
         return
     starts, lengths = offsets[:-1], np.diff(offsets)
-    left = np.flatnonzero(lengths < SMALL_PICTURE)
+    left = np.flatnonzero(lengths < SMALL_IMAGE)
     for _ in range(_MOST_HEADERS):
         if len(left) < _LEAST_FILES:
             return
         first = data[starts[left[0]] : offsets[left[0] + 1]].data
         reader = png if png.size_in_header(first) else jpeg
         size, header = reader.plain_header(first, channels) or ((0, 0), 0)
-        if not 0 < math.prod(size) * len(channels) <= SMALL_PICTURE or header > _MOST_HEADER_BYTES:
+        if not 0 < math.prod(size) * len(channels) <= SMALL_IMAGE or header > _MOST_HEADER_BYTES:
             return
         long_enough = left[lengths[left] > header]
         headers = sliding_window_view(data, header)[starts[long_enough]]

@@ -14,8 +14,7 @@ from typing import Any
 import numpy as np
 
 from arrowshape.images.channels import held_in, in_channels, of_deep_colours
-from arrowshape.images.errors import BadImage
-from arrowshape.images.wanted import Wanted
+from arrowshape.images.wanted import BadImage, Wanted
 from arrowshape.support.arrays import Array
 from arrowshape.support.limits import MAX_TIFF_PAGES
 

@@ -47,7 +47,7 @@ def with_used_dictionaries(table: pa.Table) -> pa.Table:
 
 def retyped(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
     """Change the leaves of a type, at any depth."""
-    fields = [kind.field(at) for at in range(kind.num_fields)]
+    fields = [kind.field(index) for index in range(kind.num_fields)]
     inner = [field.with_type(retyped(field.type, change)) for field in fields]
     if not fields:
         return change(kind)
@@ -95,7 +95,7 @@ def _without_views(kind: pa.DataType) -> pa.DataType:
 
 
 def _holds_dictionary(kind: pa.DataType) -> bool:
-    inner = (kind.field(at).type for at in range(kind.num_fields))
+    inner = (kind.field(index).type for index in range(kind.num_fields))
     return pa.types.is_dictionary(kind) or any(map(_holds_dictionary, inner))
 
 
@@ -122,8 +122,10 @@ def _with_children(
         return array
     array = pa.concat_arrays([array])  # It now starts at 0, and its children hold only its rows.
     children = [
-        change(array.field(at) if pa.types.is_struct(kind) else array.values, kind.field(at).type)
-        for at in range(kind.num_fields)
+        change(
+            array.field(index) if pa.types.is_struct(kind) else array.values, kind.field(index).type
+        )
+        for index in range(kind.num_fields)
     ]
     own = array.buffers()[: kind.num_buffers]
     return pa.Array.from_buffers(kind, len(array), own, children=children)

@@ -2,38 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import closing
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 from arrowshape.errors import TensorError, import_extra
-from arrowshape.jobs.file_tasks import FileTask
-from arrowshape.pipeline import with_devices
 from arrowshape.support import cpus
-
-
-def run_tasks(
-    tasks: Sequence[FileTask], finished: Callable[[FileTask, int], object], *, on_gpus: bool = False
-) -> None:
-    """Write each file on a worker. One whose worker dies is tried again; its output is atomic."""
-    with closing(Actors(partial(_written, on_gpus), on_gpus=on_gpus, most=len(tasks))) as actors:
-        for task in tasks:
-            actors.submit(task, partial(finished, task))
-        while actors.is_busy():
-            actors.wait()
-
-
-def _written(on_gpu: bool, task: FileTask) -> int:
-    if on_gpu:
-        placed = {
-            name: with_devices(each, lambda _: "cuda") for name, each in task.pipelines.items()
-        }
-        task = replace(task, pipelines=placed)
-    # A worker may have died just after renaming.
-    is_done = not task.overwrite and task.finding().state == "current"
-    return 0 if is_done else task.run()
 
 
 class Actors:
@@ -105,7 +78,7 @@ class Actors:
             for node in ray.nodes()
             if node["Alive"] and node["Resources"].get("GPU")
         ]
-        share = max(1, min(each.get("CPU", 0) // each["GPU"] for each in nodes)) if on_gpus else 1
+        share = max(1, min(node.get("CPU", 0) // node["GPU"] for node in nodes)) if on_gpus else 1
         make = ray.remote(
             num_cpus=share, num_gpus=int(on_gpus), max_restarts=3, max_task_retries=3
         )(Worker)

@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from arrowshape.errors import TensorError
-from arrowshape.io.locations import Location
-from arrowshape.io.sources import Resolved
+from arrowshape.io.filesystem.locations import Location
+from arrowshape.io.readers.sources import Resolved
 
 _SAMPLE_BYTES = 1 << 16
 
@@ -55,10 +55,10 @@ def check_sources(
 
 def check_files(pairs: Pairs, folder: Location | None) -> None:
     """Refuse a target that is a source file or, by a link, lies in one of the source's folders."""
-    if not all(each.on_disk() for each in pairs[0]):
+    if not all(place.on_disk() for place in pairs[0]):
         _check_by_contents(pairs, folder)
         return
-    targets = {found: each for each in {each for _, each in pairs} if (found := identity(each))}
+    targets = {found: file for file in {output for _, output in pairs} if (found := identity(file))}
     for source, _ in pairs if targets else ():
         if (found := identity(source)) and (same := targets.get(found)):
             raise _overlap(source, same)
@@ -73,7 +73,7 @@ def check_files(pairs: Pairs, folder: Location | None) -> None:
 
 def check_removals(removed: Sequence[Location], sources: Sequence[Location]) -> None:
     by_key: dict[object, list[Location]] = defaultdict(list)
-    on_disk = all(each.on_disk() for each in (*removed[:1], *sources[:1]))
+    on_disk = all(place.on_disk() for place in (*removed[:1], *sources[:1]))
     key = identity if on_disk else lambda file: folded(file.name)
     for source in sources if removed else ():
         by_key[key(source)].append(source)
@@ -88,8 +88,10 @@ def _check_by_contents(pairs: Pairs, folder: Location | None) -> None:
     source, target = pairs[0]
     suspects = [target]
     if folder:
-        within = posixpath.relpath(*(f"/{Path(each.path).as_posix()}" for each in (source, folder)))
-        suspects = [each / within for each in target.above]
+        within = posixpath.relpath(
+            *(f"/{Path(place.path).as_posix()}" for place in (source, folder))
+        )
+        suspects = [folder / within for folder in target.above]
     for suspect in suspects:
         if _seem_one_file(source, suspect):
             raise _overlap(folder or source, target)
@@ -101,7 +103,7 @@ def _seem_one_file(first: Location, second: Location) -> bool:
     try:
         if not (first.is_file() and second.is_file()):
             return False
-        (size, time, *_), (other_size, other_time, *_) = first.stamp(), second.stamp()
+        (size, time, *_), (other_size, other_time, *_) = first.signature(), second.signature()
         # Stores round times to seconds, and some show none.
         is_later = (
             isinstance(time, int) and isinstance(other_time, int) and abs(time - other_time) > 10**9

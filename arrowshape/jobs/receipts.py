@@ -13,12 +13,12 @@ from typing import Literal, NamedTuple
 
 from arrowshape.engine.steps import Step
 from arrowshape.errors import TensorError
-from arrowshape.io.file_rows import FileRows
-from arrowshape.io.locations import Location
+from arrowshape.io.filesystem.locations import Location
 from arrowshape.io.readers import open_source
 from arrowshape.io.readers.base import reading
+from arrowshape.io.readers.file_rows import FileRows
 from arrowshape.io.tables.base import ROW
-from arrowshape.io.writers import RECEIPT_KEYS
+from arrowshape.io.writers.files import RECEIPT_KEYS
 from arrowshape.pipeline import Pipeline, steps_of
 from arrowshape.support import cpus, threads
 from arrowshape.support.change_time import changed_at, wait_past
@@ -26,12 +26,13 @@ from arrowshape.support.checksums import crc32
 from arrowshape.verbs import saved
 from arrowshape.verbs.math.nearest import InMemory
 
-KEY, STAMP_KEY = RECEIPT_KEYS
-"""The second vouches for the receipt while the source has the same stamp, which spares a read."""
+KEY, SIGNATURE_KEY = RECEIPT_KEYS
+"""The second ties the receipt to the source's file signature: its size, times and inode, or its
+ETag. While that stays the same, the source need not be read to validate the receipt."""
 
-_STAMP_ATTRIBUTE = "user.arrowshape.receipt.stamp"
+_SIGNATURE_ATTRIBUTE = "user.arrowshape.receipt.stamp"
 REVISIONS_KNOWN = 1
-"""Raise this with each new revision, so that older stamps vouch only for plans that have none."""
+"""Raise this with each new revision, so that older signatures validate only plans with none."""
 _PIECE_BYTES = 1 << 20
 _TAIL_BYTES = 1 << 12
 
@@ -43,7 +44,7 @@ Revisions = Sequence[str]
 class Finding(NamedTuple):
     state: Literal["missing", "foreign", "stale", "current"]
     """A foreign file has no receipt."""
-    new_stamp: bytes | None = None
+    new_signature: bytes | None = None
     """What would have spared reading the source, if it had to be read."""
 
 
@@ -57,14 +58,15 @@ class Receipts:
         columns: Collection[str] | None,
     ) -> None:
         work = sorted(
-            (column, into.get(column), described(each)) for column, each in pipelines.items()
+            (column, into.get(column), described(pipeline))
+            for column, pipeline in pipelines.items()
         )
         self._job = hashed(work if columns is None else (work, sorted(columns)))
 
     @contextmanager
     def coming(self, source: Location, revisions: Revisions) -> Iterator[Callable[[], Notes]]:
         """Checksum the source in another thread, while the job waits on its own disk."""
-        # Pictures are stamped before they are read. Some stores give two readers one position.
+        # Images get their signatures before any read. Some stores give two readers one position.
         if cpus.thread_limit() < 2 or not source.is_local or isinstance(source, FileRows):
             notes = self._notes(source, revisions)
             yield lambda: notes
@@ -85,16 +87,16 @@ class Receipts:
             return Finding("missing")
         if (found := (notes := notes_of(target)).get(KEY)) is None:
             return Finding("foreign")
-        stamp, vouchers = _stamp(source), (notes.get(STAMP_KEY), remembered(target))
-        if stamp and self._vouching(stamp, found) in vouchers:
+        signature, validations = _signature(source), (notes.get(SIGNATURE_KEY), remembered(target))
+        if signature and self._validation(signature, found) in validations:
             return Finding("current")
         revisions = revised()
-        if not revisions and stamp and hashed((stamp, self._job, found)) in vouchers:
-            return Finding("current", self._vouching(stamp, found))
+        if not revisions and signature and hashed((signature, self._job, found)) in validations:
+            return Finding("current", self._validation(signature, found))
         fresh = self._notes(source, revisions)
         if fresh[KEY] != found:
             return Finding("stale")
-        return Finding("current", fresh[STAMP_KEY] if stamp else None)
+        return Finding("current", fresh[SIGNATURE_KEY] if signature else None)
 
     def receipt_for(self, source: Location, revisions: Revisions) -> bytes:
         return self._notes(source, revisions)[KEY]
@@ -104,48 +106,51 @@ class Receipts:
     ) -> Notes:
         if (local := source.on_disk()) and local.is_file():
             wait_past(changed_at(local.path))
-        stamp = _stamp(source)
+        signature = _signature(source)
         receipt = hashed((_contents(source, abandoned), self._job, *revisions))
-        return {KEY: receipt, STAMP_KEY: self._vouching(stamp, receipt) if stamp else b"0" * 64}
+        return {
+            KEY: receipt,
+            SIGNATURE_KEY: self._validation(signature, receipt) if signature else b"0" * 64,
+        }
 
-    def _vouching(self, stamp: object, receipt: bytes) -> bytes:
-        return hashed((stamp, self._job, receipt, REVISIONS_KNOWN))
+    def _validation(self, signature: object, receipt: bytes) -> bytes:
+        return hashed((signature, self._job, receipt, REVISIONS_KNOWN))
 
 
 def notes_of(output: Location) -> Notes:
     """Give a file's footer notes, or none if the file is a table that `refresh` wrote."""
     with suppress(TensorError), open_source(output, mapped=True) as opened, reading():
         notes = opened.notes()
-        # One release's tables have a note under the receipt's key, but never a stamp. A job's
-        # output that was made from such a table has its columns too, and does have a stamp.
-        return {} if ROW in opened.schema.names and STAMP_KEY not in notes else notes
+        # One release's tables have a note under the receipt's key, but no signature. A job's
+        # output that was made from such a table has its columns too, and does have one.
+        return {} if ROW in opened.schema.names and SIGNATURE_KEY not in notes else notes
     return {}
 
 
-def remember(target: Location, stamp: bytes) -> None:
-    """Keep the new stamp of a source that was moved or touched, without rewriting its output."""
+def remember(target: Location, signature: bytes) -> None:
+    """Keep the new signature of a moved or touched source, without rewriting its output."""
     if target.is_local and hasattr(os, "setxattr"):
         with suppress(OSError):  # Then the source is read again on the next run.
-            os.setxattr(target.path, _STAMP_ATTRIBUTE, stamp)
+            os.setxattr(target.path, _SIGNATURE_ATTRIBUTE, signature)
 
 
 def remembered(target: Location) -> bytes | None:
     if target.is_local and hasattr(os, "getxattr"):
         with suppress(OSError):
-            return os.getxattr(target.path, _STAMP_ATTRIBUTE)
+            return os.getxattr(target.path, _SIGNATURE_ATTRIBUTE)
     return None
 
 
-def _stamp(source: Location) -> object:
+def _signature(source: Location) -> object:
     """Give `None` where nothing but its contents can show that a file is unchanged."""
-    if isinstance(source, FileRows) or len(stamp := source.stamp()) < 3:
+    if isinstance(source, FileRows) or len(signature := source.signature()) < 3:
         return None
     if not source.on_disk():
-        return stamp
+        return signature
     # Some mounts show no time of change. A file's end, where a footer is, then tells a little.
     with source.open() as file:
         file.seek(file.size() - min(_TAIL_BYTES, file.size() // 100))
-        return stamp, zlib.crc32(file.read())
+        return signature, zlib.crc32(file.read())
 
 
 def described(pipeline: Pipeline, *, in_full: bool = False) -> list[object]:
@@ -168,8 +173,8 @@ def _step_described(step: Step, in_full: bool) -> object:
 def _contents(source: Location, abandoned: threading.Event | None) -> object:
     """Checksum a whole file, or take an object store's word for it."""
     if isinstance(source, FileRows):
-        stamps = [(source.name_of(each), each.stamp()) for each in source.everything_read()]
-        return [*stamps, *source.beside]
+        signatures = [(source.name_of(file), file.signature()) for file in source.everything_read()]
+        return [*signatures, *source.beside]
     with source.open() as file:
         if tag := file.metadata().get("ETag"):
             return file.size(), tag

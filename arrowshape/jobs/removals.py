@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from arrowshape.errors import TensorError, shown
+from arrowshape.errors import TensorError, quoted
 from arrowshape.support import parsing
 
 DEFAULT_SHARE = 0.5
@@ -14,7 +14,7 @@ _ALWAYS_ALLOWED = 10
 def parse_share(value: object) -> float:
     share = parsing.number(value, "max_removed")
     if not 0 <= share <= 1:
-        raise TensorError(f"max_removed is a share, from 0 to 1, and cannot be {shown(value)}.")
+        raise TensorError(f"max_removed is a share, from 0 to 1, and cannot be {quoted(value)}.")
     return share
 
 

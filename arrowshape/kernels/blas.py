@@ -9,7 +9,7 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-from arrowshape.support.forks import wait_at_fork
+from arrowshape.support.threads import wait_at_fork
 
 _lock = threading.Lock()
 _users = 0

@@ -18,7 +18,7 @@ import numpy as np
 
 from arrowshape.support.arrays import Array
 from arrowshape.support.caches import Recent
-from arrowshape.support.forks import wait_at_fork
+from arrowshape.support.threads import wait_at_fork
 
 
 def wants_kernel(repays: bool) -> bool:

@@ -35,30 +35,30 @@ def folded(
     work: DType,
     *,
     weights: Array | None = None,
-    marks: Scattered | None = None,
+    mask: Scattered | None = None,
     centres: Array | None = None,
 ) -> Array:
     """Give a line in the type `work` for each range of rows between two neighbouring `ends`.
 
-    Only values whose `marks` are true count. `"squares"` adds squared distances from `centres`.
+    Only values whose `mask` are true count. `"squares"` adds squared distances from `centres`.
     """
     out = np.full((len(ends) - 1, rows.size), _neutral(fold, work), work)
     by_row = [
-        each for each in (rows.addresses, weights, marks and marks.addresses) if each is not None
+        array for array in (rows.addresses, weights, mask and mask.addresses) if array is not None
     ]
-    is_sound = all(each.itemsize == 8 and each.flags.c_contiguous for each in (ends, *by_row))
+    is_sound = all(array.itemsize == 8 and array.flags.c_contiguous for array in (ends, *by_row))
     is_sound &= centres is None or (centres.shape, centres.strides) == (out.shape, out.strides)
     if not is_sound or not 0 <= ends.min() <= ends.max() <= min(map(len, by_row)):
         raise ValueError("the loop checks no bounds, so its arrays must agree")
-    extras = weights, marks and marks.addresses, centres
-    kernel = compiled(_emit, fold, rows.dtype, work, weights is not None, marks is not None)
+    extras = weights, mask and mask.addresses, centres
+    kernel = compiled(_emit, fold, rows.dtype, work, weights is not None, mask is not None)
     kernel(
         len(out),
         rows.size,
         out,
         ends,
         rows.addresses,
-        *(0 if each is None else each for each in extras),
+        *(0 if extra is None else extra for extra in extras),
     )
     return out
 
@@ -71,9 +71,9 @@ def _neutral(fold: Fold, work: DType) -> float:
 
 
 def _emit(
-    code: Builder, fold: Fold, dtype: DType, work: DType, is_weighted: bool, is_marked: bool
+    code: Builder, fold: Fold, dtype: DType, work: DType, is_weighted: bool, is_masked: bool
 ) -> None:
-    groups, size, out, ends, addresses, weights, marks, centres = code.arguments(8)
+    groups, size, out, ends, addresses, weights, mask, centres = code.arguments(8)
 
     def combined(so_far: Any, values: Any) -> Any:
         if fold not in ("min", "max"):
@@ -92,17 +92,17 @@ def _emit(
                 addresses, code.select(code.icmp_signed("<", ahead, last), ahead, row)
             )
             weight = code.read(weights, row, work, 1) if is_weighted else None
-            row_marks = code.integer(marks, row) if is_marked else None
-            for at, lanes in code.spans(size, _LANES):
-                values, place = code.read(address, at, dtype, lanes, work), code.add(line, at)
-                code.prefetch(coming, at, dtype, lanes)
+            row_mask = code.integer(mask, row) if is_masked else None
+            for index, lanes in code.spans(size, _LANES):
+                values, place = code.read(address, index, dtype, lanes, work), code.add(line, index)
+                code.prefetch(coming, index, dtype, lanes)
                 if fold == "squares":
                     values = code.fsub(values, code.read(centres, place, work, lanes))
                     values = code.fmul(values, values)
                 if is_weighted:
                     values = code.fmul(values, code.lanes(weight, [0] * lanes))
                 result = combined(so_far := code.read(out, place, work, lanes), values)
-                if is_marked:
-                    found = code.read(row_marks, at, np.dtype(bool), lanes)
+                if is_masked:
+                    found = code.read(row_mask, index, np.dtype(bool), lanes)
                     result = code.select(code.is_nonzero(found), result, so_far)
                 code.write(out, place, result)

@@ -27,17 +27,17 @@ def evaluate(values: Array, terms: Sequence[tuple[Operator, Array]], out: Array)
     """
     global _bytes_seen
     arrays = [out, values, *(operand for _, operand in terms)]
-    fit = out.shape == values.shape == np.broadcast_shapes(*(each.shape for each in arrays))
-    if not fit or any(each.dtype != values.dtype for each in arrays):
+    fit = out.shape == values.shape == np.broadcast_shapes(*(array.shape for array in arrays))
+    if not fit or any(array.dtype != values.dtype for array in arrays):
         raise ValueError("the loop checks no bounds, so its arrays must agree")
     _bytes_seen += values.nbytes
     is_plain = values.dtype in (np.float32, np.float64) and all(
-        each.flags.c_contiguous for each in arrays
+        array.flags.c_contiguous for array in arrays
     )
     if not (is_plain and wants_kernel(_bytes_seen >= _COMPILE_AFTER_BYTES)):
         return False
     recipe = tuple((operator, operand.shape[1] == 1) for operator, operand in terms)
-    steps = [each.strides[0] if len(each) > 1 else 0 for each in arrays]
+    steps = [array.strides[0] if len(array) > 1 else 0 for array in arrays]
     compiled(_emit, values.dtype, recipe)(*values.shape, *arrays, *steps)
     return True
 
@@ -49,12 +49,12 @@ def _emit(code: Builder, dtype: DType, recipe: Sequence[tuple[Operator, bool]]) 
     with code.counting(rows) as row:
         pairs = zip(given[:count], given[count:], strict=True)
         out, values, *operands = (code.plus(start, row, step) for start, step in pairs)
-        for at, lanes in code.spans(size, _LANES):
-            result = code.read(values, at, dtype, lanes)
+        for index, lanes in code.spans(size, _LANES):
+            result = code.read(values, index, dtype, lanes)
             for (operator, is_one_value), operand in zip(recipe, operands, strict=True):
                 if is_one_value:
                     other = code.lanes(code.read(operand, 0, dtype, 1), [0] * lanes)
                 else:
-                    other = code.read(operand, at, dtype, lanes)
+                    other = code.read(operand, index, dtype, lanes)
                 result = code.arithmetic(operator, result, other)
-            code.write(out, at, result)
+            code.write(out, index, result)

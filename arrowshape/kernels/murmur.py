@@ -20,8 +20,8 @@ _BYTE = np.dtype(np.uint8)
 def absorb(states: Array, data: Array, starts: Array, lengths: Array) -> None:
     """Hash a run of `data` into each line of `states`, whose two words stand for the seed."""
     starts, lengths = (
-        np.ascontiguousarray(np.broadcast_to(each, len(states)), np.int64)
-        for each in (starts, lengths)
+        np.ascontiguousarray(np.broadcast_to(numbers, len(states)), np.int64)
+        for numbers in (starts, lengths)
     )
     is_sound = states.shape[1:] == (2,) and states.itemsize == 8 and data.itemsize == 1
     is_sound &= states.flags.c_contiguous and data.flags.c_contiguous
@@ -56,17 +56,17 @@ def _emit(code: Builder) -> None:
         start, length = code.add(data, code.integer(starts, row)), code.integer(lengths, row)
         halves = [code.variable(code.integer(state, half)) for half in (0, 1)]
         position = code.variable(0)
-        with code.loop(position, length, 16) as at:
+        with code.loop(position, length, 16) as index:
             for half, (bits, addend) in enumerate([(27, 0x52DCE729), (31, 0x38495AB5)]):
-                word = turned(mixed(half, code.integer(code.add(start, at), half)), bits)
+                word = turned(mixed(half, code.integer(code.add(start, index), half)), bits)
                 word = code.mul(code.add(word, code.load(halves[1 - half])), code.index(5))
                 code.store(code.plus(word, addend), halves[half])
         ends = []
         for half in (0, 1):
             tail, stop = code.variable(0), code.plus(code.load(position), 8)
-            with code.loop(position, code.least(stop, length)) as at:
-                byte = code.read_index(start, at, _BYTE)
-                shift = code.mul(code.and_(at, code.index(7)), code.index(8))
+            with code.loop(position, code.least(stop, length)) as index:
+                byte = code.read_index(start, index, _BYTE)
+                shift = code.mul(code.and_(index, code.index(7)), code.index(8))
                 code.store(code.or_(code.load(tail), code.shl(byte, shift)), tail)
             ends.append(code.xor(mixed(half, code.load(tail)), length))
         for half, word in enumerate(crossed(*map(finished, crossed(*ends)))):

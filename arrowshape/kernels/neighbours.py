@@ -43,7 +43,7 @@ class Matches(NamedTuple):
 
 def best_of(found: Sequence[Matches], k: int, measure: Measure) -> Matches:
     """Keep each query's `k` best, in order. Ties go by index."""
-    queries, items, scores = (np.concatenate(each) for each in zip(*found, strict=True))
+    queries, items, scores = (np.concatenate(parts) for parts in zip(*found, strict=True))
     order = np.lexsort((items, scores if measure == "differences" else -scores, queries))
     order = order[_places(queries[order]) < k]
     return Matches(queries[order], items[order], scores[order])
@@ -64,13 +64,15 @@ def nearest_among(
         if count < _MOST_WAITING and tile.stop < span.stop:
             continue
         found = [best]
-        for each, (rows, columns, at_most) in waiting:
+        for group, (rows, columns, at_most) in waiting:
             is_open = ~(at_most < sieve.bars[rows])
             if len(rows := rows[is_open]):
-                theirs = Vectors(items(each.start, each.stop)[0], columns := columns[is_open])
+                theirs = Vectors(items(group.start, group.stop)[0], columns := columns[is_open])
                 scores = measured(measure, Vectors(queries, rows), theirs).astype(dtype)
                 is_kept = ~np.isnan(scores)
-                found.append(Matches(rows[is_kept], each.start + columns[is_kept], scores[is_kept]))
+                found.append(
+                    Matches(rows[is_kept], group.start + columns[is_kept], scores[is_kept])
+                )
         best, waiting, count = best_of(found, k, measure), [], 0
     return best
 
@@ -180,7 +182,7 @@ def _at_or_above(
     ):
         raise ValueError("the loop checks no bounds, so its arrays must agree")
     found = np.empty(1 + products.size, np.int64)
-    lines = (each.astype(products.dtype) for each in (scales, offsets, bars))
+    lines = (array.astype(products.dtype) for array in (scales, offsets, bars))
     compiled(_emit, products.dtype)(*products.shape, products, *lines, found)
     return np.divmod(found[1 : 1 + found[0]], products.shape[1])
 
@@ -191,17 +193,17 @@ def _emit(code: Builder, dtype: DType) -> None:
     count = code.variable(0)
     with code.counting(rows) as row:
         bar, start = code.read(bars, row, dtype, 1), code.mul(row, width)
-        for at, lanes in code.spans(width, _LANES):
-            place = code.add(start, at)
+        for index, lanes in code.spans(width, _LANES):
+            place = code.add(start, index)
             scaled = code.fmul(
-                code.read(products, place, dtype, lanes), code.read(scales, at, dtype, lanes)
+                code.read(products, place, dtype, lanes), code.read(scales, index, dtype, lanes)
             )
-            keys = code.fadd(scaled, code.read(offsets, at, dtype, lanes))
-            marks = code.fcmp_ordered(">=", keys, code.lanes(bar, [0] * lanes))
+            keys = code.fadd(scaled, code.read(offsets, index, dtype, lanes))
+            mask = code.fcmp_ordered(">=", keys, code.lanes(bar, [0] * lanes))
             with (
-                code.if_then(code.any(marks), likely=False),
+                code.if_then(code.any(mask), likely=False),
                 code.counting(code.index(lanes)) as lane,
-                code.if_then(code.extract_element(marks, lane)),
+                code.if_then(code.extract_element(mask, lane)),
             ):
                 code.store(code.plus(code.load(count), 1), count)
                 code.write_integer(found, code.load(count), code.add(place, lane))

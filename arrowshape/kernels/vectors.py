@@ -45,7 +45,7 @@ def adding_type(*dtypes: DType) -> DType:
     """float32 holds float16 and 8-bit values with room to spare."""
     return (
         SINGLE
-        if all(each.itemsize == 1 or each in (np.float16, SINGLE) for each in dtypes)
+        if all(dtype.itemsize == 1 or dtype in (np.float16, SINGLE) for dtype in dtypes)
         else DOUBLE
     )
 
@@ -54,12 +54,12 @@ def sums(measure: Measure, first: Vectors, second: Vectors) -> Array:
     """Give a line of float64 for each of the measure's sums. Those of 8-bit values are exact."""
     count = len(first) if len(first) != 1 else len(second)
     sides: list[int | Array] = []
-    for each in (first, second):
-        matrix, indices = each
+    for vectors in (first, second):
+        matrix, indices = vectors
         is_within = (
             indices is None or not count or 0 <= indices.min() <= indices.max() < len(matrix)
         )
-        is_alike = len(each) in (1, count) and matrix.shape[1:] == first.matrix.shape[1:2]
+        is_alike = len(vectors) in (1, count) and matrix.shape[1:] == first.matrix.shape[1:2]
         if not (matrix.flags.c_contiguous and is_within and is_alike):
             raise ValueError("the loop checks no bounds, so its arrays must agree")
         step = matrix.shape[1] * matrix.itemsize
@@ -68,7 +68,7 @@ def sums(measure: Measure, first: Vectors, second: Vectors) -> Array:
         else:
             sides += matrix, step, np.ascontiguousarray(np.broadcast_to(indices, count), _LONG)
     out = np.empty((len(_PRODUCTS[measure]), count))
-    recipe = [(each.matrix.dtype, each.indices is not None) for each in (first, second)]
+    recipe = [(vectors.matrix.dtype, vectors.indices is not None) for vectors in (first, second)]
     compiled(_emit, measure, *recipe)(count, first.matrix.shape[1], out, *sides)
     return out
 
@@ -90,12 +90,15 @@ def measured(measure: Measure, first: Vectors, second: Vectors) -> Array:
     # Squares may have overflowed or vanished, so such vectors are scaled by a power of two first.
     rows = np.flatnonzero(~((squares > least) & (squares < most)).all(0))
     result = _finished(measure, found)
-    ours, theirs = (each.picked(rows).astype(DOUBLE) for each in (first, second))
+    ours, theirs = (vectors.picked(rows).astype(DOUBLE) for vectors in (first, second))
     if measure == "differences":
         measure, ours = "squares", ours - theirs
-    powers = [np.frexp(np.abs(each).max(1, initial=0, keepdims=True))[1] for each in (ours, theirs)]
+    powers = [
+        np.frexp(np.abs(matrix).max(1, initial=0, keepdims=True))[1] for matrix in (ours, theirs)
+    ]
     scaled = (
-        Vectors(np.ldexp(each, -power)) for each, power in zip((ours, theirs), powers, strict=True)
+        Vectors(np.ldexp(matrix, -power))
+        for matrix, power in zip((ours, theirs), powers, strict=True)
     )
     again = _finished(measure, sums(measure, *scaled))
     result[rows] = again if measure == "cosine" else np.ldexp(again, powers[0][:, 0])
@@ -114,7 +117,7 @@ def _finished(measure: Measure, found: Array) -> Array:
 def _emit(code: Builder, measure: Measure, *sides: tuple[DType, bool]) -> None:
     count, size, out, *given = code.arguments(9)
     dtypes, products = [dtype for dtype, _ in sides], _PRODUCTS[measure]
-    is_exact = all(each.itemsize == 1 for each in dtypes)
+    is_exact = all(dtype.itemsize == 1 for dtype in dtypes)
     work = _WORDS if is_exact else adding_type(*dtypes)
     streams = 0 if sides[1][1] else 1 if measure == "squares" else 2
     add, subtract, multiply = (
@@ -123,7 +126,7 @@ def _emit(code: Builder, measure: Measure, *sides: tuple[DType, bool]) -> None:
 
     def halved(values: Any) -> Any:
         """Add neighbours. After a product of small integers, the two are one instruction."""
-        return add(*(code.lanes(values, range(at, values.type.count, 2)) for at in (0, 1)))
+        return add(*(code.lanes(values, range(index, values.type.count, 2)) for index in (0, 1)))
 
     def folded(values: Any) -> Any:
         while (half := values.type.count // 2) > 0:
@@ -148,13 +151,13 @@ def _emit(code: Builder, measure: Measure, *sides: tuple[DType, bool]) -> None:
                     code.variable(code.vector_type(work, lanes // (1 + is_paired))(0))
                     for _ in products
                 ]
-                with code.loop(position, last, lanes) as at:
+                with code.loop(position, last, lanes) as index:
                     a, b = (
-                        code.read(start, at, dtype, lanes, work)
+                        code.read(start, index, dtype, lanes, work)
                         for start, dtype in zip(starts, dtypes, strict=True)
                     )
                     for start, dtype in list(zip(starts, dtypes, strict=True))[:streams]:
-                        code.prefetch(code.plus(start, _AHEAD_BYTES), at, dtype, lanes)
+                        code.prefetch(code.plus(start, _AHEAD_BYTES), index, dtype, lanes)
                     factors = {"a": a, "b": b, "d": subtract(a, b)}
                     for (left, right), partial in zip(map(tuple, products), partials, strict=True):
                         product = multiply(factors[left], factors[right])

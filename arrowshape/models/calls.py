@@ -8,19 +8,19 @@ from functools import partial
 
 import numpy as np
 
-from arrowshape.errors import OutOfMemory, OutputChanged, TensorError, shown
-from arrowshape.models.casting import PIXEL_TYPES, SCALE_OR_CAST
-from arrowshape.models.devices import is_out_of_memory
-from arrowshape.models.inputs import Feed
-from arrowshape.models.ports import Feeds, Model, Port
-from arrowshape.models.samples import RETURNS, sample
-from arrowshape.models.uneven import Output, Uneven
+from arrowshape.errors import OutOfMemory, OutputChanged, TensorError, quoted
+from arrowshape.models.inputs import ModelInput
+from arrowshape.models.runtimes.casting import PIXEL_TYPES, SCALE_OR_CAST
+from arrowshape.models.runtimes.devices import is_out_of_memory
+from arrowshape.models.runtimes.ports import Feeds, Model, Port
+from arrowshape.models.runtimes.samples import RETURNS, sample
+from arrowshape.models.runtimes.uneven import Output, Uneven
 from arrowshape.support.arrays import Array, DType
 from arrowshape.types.shapes import Shape, fits, long_sizes, shape_text
 
 
 @dataclass(frozen=True)
-class Outlet:
+class ModelOutput:
     """How rows come out of a port."""
 
     port: Port
@@ -41,7 +41,7 @@ class Outlet:
             return self._split(np.asarray(values), rows)
         if len(values.rows) != rows:
             raise self._misfit(values.shape, rows)
-        return Uneven([self._split(each[None], 1)[0] for each in values.rows])
+        return Uneven([self._split(row[None], 1)[0] for row in values.rows])
 
     def _split(self, given: Array, rows: int) -> Array:
         array, shape = given, self.row_shape
@@ -61,7 +61,7 @@ class Outlet:
 
     def _misfit(self, found: tuple[int, ...], rows: int) -> OutputChanged:
         return OutputChanged(
-            f"The output {shown(self.port.name)} has the shape {found} for {rows} rows, where "
+            f"The output {quoted(self.port.name)} has the shape {found} for {rows} rows, where "
             f"{shape_text(self.row_shape) or 'one value'} for each was "
             + (
                 "given in returns. Correct that, with None for sizes that vary."
@@ -74,14 +74,14 @@ class Outlet:
         dtype = self.port.dtype
         if dtype.kind == "O" and array.dtype.kind in "OUST":
             texts = [
-                each.decode() if isinstance(each, bytes) else each
-                for each in array.ravel().tolist()
+                text.decode() if isinstance(text, bytes) else text
+                for text in array.ravel().tolist()
             ]
             return np.array(texts, object).reshape(array.shape)
         if array.size and (dtype.kind == "O" or not np.can_cast(array.dtype, dtype)):
             origin = "was given in returns" if self.is_stated else "was found on zeros"
             raise OutputChanged(
-                f"The output {shown(self.port.name)} holds {array.dtype}, where {dtype} {origin}. "
+                f"The output {quoted(self.port.name)} holds {array.dtype}, where {dtype} {origin}. "
                 "Make the model give one type, and say which in returns."
             )
         return array.astype(dtype)
@@ -91,24 +91,27 @@ class Call:
     def __init__(
         self,
         model: Model,
-        feeds: Sequence[Feed],
+        feeds: Sequence[ModelInput],
         outputs: Sequence[Port],
         concurrency: int | None = None,
     ) -> None:
-        self.model, self.feeds, self.outputs = model, feeds, outputs
+        self.model, self.model_inputs, self.outputs = model, feeds, outputs
         self.concurrency = concurrency and min(concurrency, model.most_calls)
         is_free = model.is_thread_safe and not model.is_accelerated
         self.most_calls = self.concurrency or (
             None if is_free else 2 if model.is_thread_safe else 1
         )
-        fed = {feed.port.name for feed in feeds}
+        given = {model_input.port.name for model_input in feeds}
         self._idle = [
-            port for port in model.inputs if port.name not in fed and not port.is_optional
+            port for port in model.inputs if port.name not in given and not port.is_optional
         ]
         """Inputs that the runtime insists on, though the outputs do not depend on them."""
-        sizes = {feed.fixed_rows for feed in feeds} - {None}
+        sizes = {model_input.fixed_rows for model_input in feeds} - {None}
         if len(sizes) > 1:
-            listed = ", ".join(f"{feed.port} takes {feed.fixed_rows or 'any'}" for feed in feeds)
+            listed = ", ".join(
+                f"{model_input.port} takes {model_input.fixed_rows or 'any'}"
+                for model_input in feeds
+            )
             raise TensorError(
                 f"The inputs disagree on the rows in a call: {listed}. Check each field's shape."
             )
@@ -123,26 +126,30 @@ class Call:
         try:
             if self.most_calls is None:
                 return self.model.run(feeds, self.outputs)
-            return self.model.in_turn(
+            return self.model.with_lock(
                 partial(self.model.run, outputs=self.outputs), feeds, self.most_calls
             )
         except OutputChanged:
             raise
         except Exception as error:  # Each runtime has exceptions of its own.
-            shapes = ", ".join(str(feeds[feed.port.name].shape) for feed in self.feeds)
-            names = shown([feed.port.name or "its input" for feed in self.feeds])
+            shapes = ", ".join(
+                str(feeds[model_input.port.name].shape) for model_input in self.model_inputs
+            )
+            names = quoted(
+                [model_input.port.name or "its input" for model_input in self.model_inputs]
+            )
             problem = f"The model failed on {names} of shape {shapes}: {error}"
             if is_out_of_memory(error):
                 raise OutOfMemory(f"{problem} Pass a smaller batch_size, or none.") from error
-            if any(feed.port.dtype in PIXEL_TYPES for feed in self.feeds):
+            if any(model_input.port.dtype in PIXEL_TYPES for model_input in self.model_inputs):
                 problem += f"\nIt may take only floats. {SCALE_OR_CAST}"
             raise TensorError(problem) from error
 
     def arranged(self, arrays: Sequence[Array]) -> Feeds:
         rows, feeds = len(arrays[0]), {}
-        for at, feed in enumerate(self.feeds):
-            array, axis = arrays[at], feed.reading.axis
-            if not feed.row_shape:
+        for index, model_input in enumerate(self.model_inputs):
+            array, axis = arrays[index], model_input.reading.axis
+            if not model_input.row_shape:
                 array = array.reshape(rows)
             if axis != 0:
                 array = (
@@ -150,17 +157,17 @@ class Call:
                     if axis is None
                     else np.ascontiguousarray(np.moveaxis(array, 0, axis))
                 )
-            feeds[feed.port.name] = array
+            feeds[model_input.port.name] = array
         for port in self._idle:
             feeds[port.name] = sample(port, rows)
         return feeds
 
-    def __call__(self, arrays: Sequence[Array], results: Sequence[Outlet]) -> list[Output]:
+    def __call__(self, arrays: Sequence[Array], results: Sequence[ModelOutput]) -> list[Output]:
         count = len(arrays[0])
         if self.fixed_rows and count < self.fixed_rows:
             # Copies of a real row stay within every range that the model expects.
             rows = np.minimum(np.arange(self.fixed_rows), count - 1)
             padded = self([array[rows] for array in arrays], results)
-            return [np.asarray(each)[:count] for each in padded]
+            return [np.asarray(output)[:count] for output in padded]
         outputs = self.raw(arrays)
-        return [result.split(outputs[at], count) for at, result in enumerate(results)]
+        return [result.split(outputs[index], count) for index, result in enumerate(results)]

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from arrowshape.errors import TensorError, shown
-from arrowshape.models.batch_axis import Reading, readings
+from arrowshape.errors import TensorError, quoted
 from arrowshape.models.loading import ModelSource
-from arrowshape.models.ports import Model, Port, choose
+from arrowshape.models.runtimes.ports import Model, Port, choose
 from arrowshape.types.names import name_key
 from arrowshape.types.shapes import Shape, checked_shape, fits, long_sizes, shape_text
 from arrowshape.types.spec import TensorSpec
@@ -48,24 +47,26 @@ def model_input(
     if not loaded.is_declared:
         raise TensorError("A function or a PyTorch module declares no input. Write a TensorSpec.")
     port = choose(loaded.inputs, input, "input")
-    feed = _fixed(loaded, port) if shape is None else _of_shape(loaded, port, checked_shape(shape))
-    declared = feed.spec
+    model_input = (
+        _fixed(loaded, port) if shape is None else _of_shape(loaded, port, checked_shape(shape))
+    )
+    declared = model_input.spec
     spec = TensorSpec(declared.value_type, declared.shape, dims or declared.dims, channels)
     if declared.channel_axis not in (None, spec.channel_axis):
         raise TensorError(
-            f"dims={shown(dims)} contradicts the model, which declares {declared}. Leave dims out."
+            f"dims={quoted(dims)} contradicts the model, which declares {declared}. Leave dims out."
         )
     labels = _labels(port, spec)
     if spec.channels and port.pixel_format and labels != spec.channels:
         raise TensorError(
-            f"channels={shown(channels)} contradicts the model, which declares "
-            f"{shown(port.pixel_format)}. Leave channels out."
+            f"channels={quoted(channels)} contradicts the model, which declares "
+            f"{quoted(port.pixel_format)}. Leave channels out."
         )
     return spec if spec.channels else replace(spec, channels=labels)
 
 
 @dataclass(frozen=True)
-class Feed:
+class ModelInput:
     """How rows go into a port."""
 
     port: Port
@@ -90,44 +91,44 @@ class Feed:
 
 def row_roles(port: Port, reading: Reading) -> list[str]:
     roles = [role for axis, role in enumerate(port.roles) if axis != reading.axis]
-    is_picture = len(roles) == 3 and {*roles} == {"height", "width", ""}
-    if is_picture and reading.pattern[roles.index("")] is None:
+    is_image = len(roles) == 3 and {*roles} == {"height", "width", ""}
+    if is_image and reading.pattern[roles.index("")] is None:
         roles[roles.index("")] = "channel"
     return roles
 
 
-def fit_column(port: Port, reading: Reading, column: TensorSpec) -> Feed | None:
+def fit_column(port: Port, reading: Reading, column: TensorSpec) -> ModelInput | None:
     """Give the feed for one reading of a port, if the column can be read that way."""
     if None in reading.pattern:
         shape = _variable_sizes(port, reading, column)
-        return None if shape is None else Feed(port, reading, shape)
-    feed = Feed(port, reading, reading.pattern)
-    return feed if feed.spec.size == column.size else None
+        return None if shape is None else ModelInput(port, reading, shape)
+    model_input = ModelInput(port, reading, reading.pattern)
+    return model_input if model_input.spec.size == column.size else None
 
 
-def target_for(feed: Feed, column: TensorSpec) -> TensorSpec:
+def target_for(model_input: ModelInput, column: TensorSpec) -> TensorSpec:
     """Give the spec to conform a column to."""
-    spec = feed.spec
+    spec = model_input.spec
     return replace(spec, dims=tuple(_renamed(spec.dims, column))) if spec.dims else spec
 
 
-def _of_shape(model: Model, port: Port, shape: Shape) -> Feed:
+def _of_shape(model: Model, port: Port, shape: Shape) -> ModelInput:
     for reading in readings(model, port, len(shape)):
         if fits(shape, reading.pattern or (1,)):
-            return Feed(port, reading, shape if reading.pattern else ())
+            return ModelInput(port, reading, shape if reading.pattern else ())
     raise TensorError(
         f"The shape {shape_text(shape)} does not fit the model's input {port}. Give one that does, "
         f"without the batch."
     )
 
 
-def _fixed(model: Model, port: Port) -> Feed:
+def _fixed(model: Model, port: Port) -> ModelInput:
     reading = readings(model, port, 1)[0]
     if None in reading.pattern and not port.row_spec:
         raise TensorError(
             f"The model's input {port} has sizes that may vary. Give a row's with shape=..."
         )
-    return Feed(port, reading, reading.pattern)
+    return ModelInput(port, reading, reading.pattern)
 
 
 def _variable_sizes(port: Port, reading: Reading, column: TensorSpec) -> Shape | None:
@@ -148,7 +149,7 @@ def _variable_sizes(port: Port, reading: Reading, column: TensorSpec) -> Shape |
     elif set(fixed) == {1} and len(pattern) - len(fixed) == len(long_sizes(shape)):
         remaining = iter(long_sizes(shape))
         candidates.append(tuple(size or next(remaining) for size in pattern))
-    fitting = list(dict.fromkeys(each for each in candidates if fits(each, pattern)))
+    fitting = list(dict.fromkeys(candidate for candidate in candidates if fits(candidate, pattern)))
     # With no size fixed, the model says nothing of its layout, and the column's stands.
     return fitting[0] if len(fitting) == 1 or (fitting and not fixed) else None
 
@@ -191,3 +192,58 @@ def _renamed(dims: Sequence[str], column: TensorSpec) -> Sequence[str]:
     if len(theirs) != len(ours) or {*map(name_key, theirs)} == {*map(name_key, ours)}:
         return dims
     return [name if name == "C" else theirs[ours.index(name)] for name in dims]
+
+
+class Reading(NamedTuple):
+    axis: int | None
+    """`None` if the port takes one row whole."""
+    pattern: Shape
+    """The sizes that are left for a row."""
+    is_assumed: bool = False
+    """Whether nothing says so, and a trial must show that rows do not mix."""
+
+
+def readings(model: Model, port: Port, rank: int) -> list[Reading]:
+    """List the ways to read an input, likeliest first. `rank` is a row's, if the port has none."""
+    shape = port.shape
+    if shape is None:
+        return [Reading(0, (None,) * rank, not model.always_batched)]
+
+    def batched(axis: int, is_assumed: bool) -> Reading:
+        return Reading(axis, shape[:axis] + shape[axis + 1 :], is_assumed or model.hides_layout)
+
+    whole, axis = Reading(None, shape), marked_axis(model, port)
+    if not shape:
+        return [whole]
+    if axis is not None:
+        return [batched(axis, False)] + ([] if port.roles_are_certain else [whole])
+    if model.always_batched:
+        return [batched(0, False)]
+    if port.roles_are_certain:
+        return [whole]
+    first = batched(0, True)
+    if (axis := _shared_axis(model, port)) is not None:
+        return [batched(axis, True), whole, first]
+    if port.roles and port.roles[0]:
+        return [whole, first]
+    # A fixed first size is a batch if the outputs have it too.
+    shared = all(output.shape and output.shape[0] == shape[0] for output in model.outputs)
+    is_likely = shape[0] is None or (len(shape) > 1 and (shape[0] == 1 or shared))
+    return [first, whole] if is_likely else [whole, first]
+
+
+def marked_axis(model: Model, port: Port) -> int | None:
+    """Give the axis that is marked as the batch, here or by its symbol on another port."""
+    if port.batch_axis is not None:
+        return port.batch_axis
+    known = {other.symbol(other.batch_axis) for other in (*model.inputs, *model.outputs)} - {None}
+    return next((axis for axis, symbol in enumerate(port.symbols) if symbol in known), None)
+
+
+def _shared_axis(model: Model, port: Port) -> int | None:
+    """Find a later axis whose symbol, alone of this input's, leads every output."""
+    leading = {output.symbol(0) for output in model.outputs}
+    if len(leading) > 1 or None in leading or (port.shape and port.shape[0] == 1):
+        return None
+    axes = [axis for axis, symbol in enumerate(port.symbols) if symbol in leading]
+    return axes[0] if len(axes) == 1 and axes[0] and not port.roles[axes[0]] else None

@@ -16,13 +16,13 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
-from arrowshape.engine.call_locks import Turns
+from arrowshape.engine.call_locks import CallLock
 from arrowshape.engine.steps import Resource
-from arrowshape.errors import TensorError, import_extra, printable, shown
-from arrowshape.models.ports import Model
-from arrowshape.models.runtimes import torch_weights
+from arrowshape.errors import TensorError, import_extra, printable, quoted
+from arrowshape.models.runtimes import torch_forms
 from arrowshape.models.runtimes.functions import Function
 from arrowshape.models.runtimes.onnx import OnnxModel
+from arrowshape.models.runtimes.ports import Model
 from arrowshape.models.runtimes.pytorch import TorchModule, module_state
 from arrowshape.models.runtimes.tensorflow import KerasModel, SavedModel
 from arrowshape.models.runtimes.tflite import TfliteModel
@@ -38,14 +38,14 @@ SUFFIXES: dict[str, Reader] = {
     ".h5": KerasModel,
 }
 Reader = Callable[..., Model]
-Stamps = tuple[tuple[int, ...], ...]
+FileSignatures = tuple[tuple[int, ...], ...]
 _MOST_MODELS = 16
 
 
 class _Loaded(NamedTuple):
     model: Model
     state: object
-    stamps: Stamps
+    signatures: FileSignatures
     """Those of the model's other files."""
 
 
@@ -54,7 +54,7 @@ class _Known:
 
     def __init__(self) -> None:
         self.loaded: dict[Hashable, _Loaded] = {}
-        self.turns: dict[int, Turns] = {}
+        self.call_lock: dict[int, CallLock] = {}
         """By process, since a fork may come in the middle of a call."""
 
 
@@ -75,7 +75,7 @@ class ModelSource(Resource):
         self._identity: Hashable
         if isinstance(model, str | Path) and re.match(r"\w\w+:/", str(model)):
             raise TensorError(
-                f"{shown(str(model))} is a URI. Copy the model to this machine, and give its path."
+                f"{quoted(str(model))} is a URI. Copy the model to this machine, and give its path."
             )
         if isinstance(model, str | os.PathLike):
             self._model = self._identity = Path(model).expanduser().absolute()
@@ -130,13 +130,13 @@ class ModelSource(Resource):
         key, state = (self._identity, self._device, cpus.assigned_limit(), process), self._state()
         if model := _current(known.loaded.get(key), state):
             return model
-        turns = known.turns.setdefault(process, Turns())
-        with turns.taken(1):
+        call_lock = known.call_lock.setdefault(process, CallLock())
+        with call_lock.taken(1):
             if not (model := _current(known.loaded.get(key), state)):
                 known.loaded.pop(key, None)
                 model = self._read(state)
-                model.turns, model.plans, model.described = turns, Recent(16), repr(self)
-                known.loaded[key] = _Loaded(model, state, _stamps(model.files))
+                model.call_lock, model.plans, model.described = call_lock, Recent(16), repr(self)
+                known.loaded[key] = _Loaded(model, state, _file_signatures(model.files))
         return model
 
     def forget(self) -> bool:
@@ -156,11 +156,11 @@ class ModelSource(Resource):
             return str(self._identity)
         if isinstance(self._model, Path):
             files = (*self._files(), *self.load().files)
-            return _digest(files, _stamps(files))
+            return _digest(files, _file_signatures(files))
         if version is None:
             return uuid.uuid4().hex
-        module = torch_weights.module_behind(self._model)
-        return "in memory" if module is None else torch_weights.weights_digest(module)
+        module = torch_forms.module_behind(self._model)
+        return "in memory" if module is None else torch_forms.weights_digest(module)
 
     def label(self) -> str:
         """Name it for a table's history, without this machine's folders."""
@@ -170,7 +170,7 @@ class ModelSource(Resource):
         return f"{name} ({self.digest(None)[:16]})"
 
     def hold(self) -> Hold:
-        return Hold(self, torch_weights.module_behind(self._model))
+        return Hold(self, torch_forms.module_behind(self._model))
 
     def _files(self) -> list[Path]:
         path = self._model
@@ -187,7 +187,7 @@ class ModelSource(Resource):
         if self._reader is not None:
             return module_state(self._model, self._device) if self._reader is TorchModule else None
         try:
-            return _stamps(self._files())
+            return _file_signatures(self._files())
         except (OSError, ValueError) as error:
             raise TensorError(
                 f"No model is at {printable(self._model)} ({error}). Give a model file or a "
@@ -205,9 +205,9 @@ class ModelSource(Resource):
             given = weakref.proxy(given)
         try:
             if self._reader is None:
-                _wait_out(cast(Stamps, state))
+                _wait_out(cast(FileSignatures, state))
             model = reader(given, self._device) if self._device else reader(given)
-            _wait_out(_stamps(model.files))
+            _wait_out(_file_signatures(model.files))
         except TensorError:
             raise
         except Exception as error:  # Each runtime has exceptions of its own.
@@ -262,8 +262,8 @@ class Hold:
 
     def _weights_signature(self) -> object:
         if self._module is not None:
-            return torch_weights.weights_signature(self._module)
-        return _stamps([file for file in self._model.files if file.exists()])
+            return torch_forms.weights_signature(self._module)
+        return _file_signatures([file for file in self._model.files if file.exists()])
 
     def _changed(self) -> TensorError:
         return TensorError(
@@ -290,7 +290,7 @@ def format_of_path(path: Path) -> Reader | None:
 
 def _format_of_object(model: Any) -> Reader:
     """Go by class names and attributes, so that no runtime is imported to ask."""
-    classes = {(each.__module__.partition(".")[0], each.__name__) for each in type(model).__mro__}
+    classes = {(base.__module__.partition(".")[0], base.__name__) for base in type(model).__mro__}
     if ("onnxruntime", "InferenceSession") in classes:
         return OnnxModel
     if ("keras", "Model") in classes:
@@ -322,21 +322,21 @@ def _not_a_model(described: str) -> TensorError:
     )
 
 
-def _stamps(files: Sequence[Path]) -> Stamps:
+def _file_signatures(files: Sequence[Path]) -> FileSignatures:
     found = ((changed_at(file), file.stat()) for file in files)
     return tuple(
-        (changed, each.st_mtime_ns, each.st_size, each.st_ino, each.st_dev)
-        for changed, each in found
+        (changed, status.st_mtime_ns, status.st_size, status.st_ino, status.st_dev)
+        for changed, status in found
     )
 
 
-def _wait_out(stamps: Stamps) -> None:
-    for changed, *_ in stamps:
+def _wait_out(signatures: FileSignatures) -> None:
+    for changed, *_ in signatures:
         wait_past(changed)
 
 
 @lru_cache(maxsize=_MOST_MODELS)
-def _digest(files: tuple[Path, ...], stamps: object) -> str:
+def _digest(files: tuple[Path, ...], signatures: object) -> str:
     whole = hashlib.sha256()
     for path in files:
         with path.open("rb") as file:
@@ -347,4 +347,8 @@ def _digest(files: tuple[Path, ...], stamps: object) -> str:
 def _current(loaded: _Loaded | None, state: object) -> Model | None:
     if loaded is None or loaded.state != state:
         return None
-    return None if loaded.stamps and loaded.stamps != _stamps(loaded.model.files) else loaded.model
+    return (
+        None
+        if loaded.signatures and loaded.signatures != _file_signatures(loaded.model.files)
+        else loaded.model
+    )

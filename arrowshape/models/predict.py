@@ -16,17 +16,17 @@ from arrowshape.columns.storage.lists import Lists
 from arrowshape.columns.storage.plain import Scalars, Struct
 from arrowshape.columns.storage.variable import stored_like
 from arrowshape.engine.flow import Flow
-from arrowshape.errors import TensorError, shown
-from arrowshape.models.batch_axis import readings
-from arrowshape.models.calls import Call, Outlet
-from arrowshape.models.casting import AS_NEEDED, parse_cast
-from arrowshape.models.devices import parse_device
-from arrowshape.models.fitting import check_quantization, fitted
+from arrowshape.errors import TensorError, quoted
+from arrowshape.models.calls import Call, ModelOutput
+from arrowshape.models.inputs import readings
 from arrowshape.models.loading import ModelSource
-from arrowshape.models.ports import Model, Port, choose, find
-from arrowshape.models.probing import plan_call, plan_stated_call
-from arrowshape.models.returns import Returns, check_against, port_for
+from arrowshape.models.planning.fitting import check_quantization, fitted
+from arrowshape.models.planning.probing import plan_call, plan_stated_call
+from arrowshape.models.planning.returns import Returns, check_against, port_for
+from arrowshape.models.runtimes.casting import AS_NEEDED, parse_cast
+from arrowshape.models.runtimes.devices import parse_device
 from arrowshape.models.runtimes.functions import POSITIONAL
+from arrowshape.models.runtimes.ports import Model, Port, choose, find
 from arrowshape.models.scoring import Score
 from arrowshape.support.arrays import DType
 from arrowshape.types.shapes import Shape, long_sizes
@@ -39,7 +39,7 @@ from arrowshape.verbs.declaring import Arguments, verb_with
 def _settle(arguments: Arguments) -> None:
     arguments["model"], output = arguments["model"].on(arguments["device"]), arguments["output"]
     if isinstance(output, tuple) and len(set(output)) < len(output):
-        raise TensorError(f"output={shown(output)} names an output twice. Give each once.")
+        raise TensorError(f"output={quoted(output)} names an output twice. Give each once.")
     if arguments["returns"]:
         arguments["output"] = arguments["returns"].chosen(output)
 
@@ -109,18 +109,18 @@ def predict(
     is_struct = isinstance(source.storage, Struct)
     stated = Returns.of(returns, "returns").of_outputs(output) if returns else {}
     if not model.is_declared:
-        types = {name: _row_type(each) for name, each in columns.items()}
-        model = model.declared_for(types, [port_for(*each) for each in stated.items()], cast)
+        types = {name: _row_type(column) for name, column in columns.items()}
+        model = model.declared_for(types, [port_for(*pair) for pair in stated.items()], cast)
     ports, outputs = _ports(model, list(columns), output, is_struct)
     if quantize:
         check_quantization([*ports, *outputs])
     feeds, flows, problems = [], {}, []
     for port, (name, column) in zip(ports, columns.items(), strict=True):
         try:
-            feed, flows[name] = fitted(
+            model_input, flows[name] = fitted(
                 model, port, Flow.of(column) if is_struct else flow, quantize, cast
             )
-            feeds.append(feed)
+            feeds.append(model_input)
         except TensorError as error:
             problems.append(str(error))
     if problems:
@@ -128,20 +128,27 @@ def predict(
     flow = flow.on_fields(flows) if is_struct else next(iter(flows.values()))
     call, gives_struct = Call(model, feeds, outputs, concurrency), isinstance(output, tuple)
     if stated:
-        outlets, rows = plan_stated_call(call, batch_size, [each.shape for each in stated.values()])
+        model_outputs, rows = plan_stated_call(
+            call, batch_size, [spec.shape for spec in stated.values()]
+        )
         is_checked = model.is_trusted_when_stated
     else:
-        outlets, rows, is_checked = plan_call(call, batch_size)
+        model_outputs, rows, is_checked = plan_call(call, batch_size)
     score = Score(
-        call, outlets, rows, dequantizes=quantize, gives_struct=gives_struct, is_checked=is_checked
+        call,
+        model_outputs,
+        rows,
+        dequantizes=quantize,
+        gives_struct=gives_struct,
+        is_checked=is_checked,
     )
     typed = [
-        _output_type(*each, source, gives_struct)
-        for each in zip(outlets, score.dtypes, strict=True)
+        _output_type(*pair, source, gives_struct)
+        for pair in zip(model_outputs, score.dtypes, strict=True)
     ]
-    for at, spec in enumerate(stated.values()):
-        check_against(spec, outputs[at], score.dtypes[at])
-        typed[at] = stored_like(source, replace(spec, value_type=typed[at].value_type))
+    for index, spec in enumerate(stated.values()):
+        check_against(spec, outputs[index], score.dtypes[index])
+        typed[index] = stored_like(source, replace(spec, value_type=typed[index].value_type))
     return flow.then(
         plain.struct(dict(zip(output or (), typed, strict=True))) if gives_struct else typed[0],
         score,
@@ -161,7 +168,7 @@ def _with_shapes(flow: Flow, model: Model, input: str | None) -> Flow:
     storage, ports = flow.column.storage, model.inputs
     if isinstance(storage, Struct):
         pairs = zip(storage.names, storage.fields, strict=True)
-        column = plain.struct({name: shaped(each, find(ports, name)) for name, each in pairs})
+        column = plain.struct({name: shaped(column, find(ports, name)) for name, column in pairs})
     else:
         column = shaped(
             flow.column, find(ports, input) if input else ports[0] if len(ports) == 1 else None
@@ -200,9 +207,9 @@ def _ports(
         problems.append("Two fields name the same input. Give each once.")
     needed = {name for port in outputs or model.outputs for name in model.inputs_behind(port)}
     unfed = [
-        each
-        for each in model.inputs
-        if each.name in needed and each not in inputs and not each.is_optional
+        other
+        for other in model.inputs
+        if other.name in needed and other not in inputs and not other.is_optional
     ]
     if unfed and (is_struct or (inputs and outputs)):
         problems.append(
@@ -220,7 +227,9 @@ def _row_type(column: ColumnType) -> tuple[DType, Shape]:
     return NUMPY_TYPES.get(column.value_type, np.dtype(object)), shape
 
 
-def _output_type(result: Outlet, dtype: DType, source: ColumnType, in_struct: bool) -> ColumnType:
+def _output_type(
+    result: ModelOutput, dtype: DType, source: ColumnType, in_struct: bool
+) -> ColumnType:
     value_type = ARROW_TYPES.get(dtype, pa.large_string())
     if not result.row_shape and (in_struct or dtype.kind == "O"):
         return plain.scalars(value_type)

@@ -10,14 +10,14 @@ import pyarrow as pa
 
 from arrowshape.columns import flat, groups
 from arrowshape.columns.batch import Batch, Fields, Parts, Tensors
+from arrowshape.columns.flat import text_lengths
 from arrowshape.columns.groups import Indices, Stack
 from arrowshape.columns.rows import Rows
-from arrowshape.columns.texts import text_lengths
 from arrowshape.engine.ops import BatchedOp, Out
-from arrowshape.errors import OutOfMemory, RowError, shown
-from arrowshape.models.calls import Call, Outlet
-from arrowshape.models.mixing import differing_row, mixing_error, rows_mix
-from arrowshape.models.uneven import Output, Uneven
+from arrowshape.errors import OutOfMemory, RowError, quoted
+from arrowshape.models.calls import Call, ModelOutput
+from arrowshape.models.planning.mixing import differing_row, mixing_error, rows_mix
+from arrowshape.models.runtimes.uneven import Output, Uneven
 from arrowshape.support import batching
 from arrowshape.support.arrays import Array, DType
 from arrowshape.support.threads import Check
@@ -30,7 +30,7 @@ class Score(BatchedOp):
     def __init__(
         self,
         call: Call,
-        outlets: Sequence[Outlet],
+        model_outputs: Sequence[ModelOutput],
         rows: int | None,
         *,
         dequantizes: bool,
@@ -38,28 +38,30 @@ class Score(BatchedOp):
         is_checked: bool,
     ) -> None:
         """`rows` is how many go in one call, unless that is left to their size."""
-        self.call, self.outlets = call, outlets
+        self.call, self.model_outputs = call, model_outputs
         self._may_mix = not (is_checked or call.model.mixes_rows)
         """Whether real rows must show that they stay apart. Two threads may both check."""
         self._dequantizes, self.gives_struct = dequantizes, gives_struct
-        self._shapes = [feed.row_shape or (1,) for feed in call.feeds]
-        self.scales = [each.port.quantization if dequantizes else None for each in outlets]
-        self.dtypes = [
-            np.dtype(np.float32) if scale else outlet.port.dtype
-            for outlet, scale in zip(outlets, self.scales, strict=True)
+        self._shapes = [model_input.row_shape or (1,) for model_input in call.model_inputs]
+        self.scales = [
+            output.port.quantization if dequantizes else None for output in model_outputs
         ]
-        self._sizes = [fixed_count(each.row_shape) for each in outlets]
-        shapes = [*self._shapes, *(each.row_shape for each in outlets)]
-        dtypes = [*(feed.port.dtype for feed in call.feeds), *self.dtypes]
-        self._is_plain = not any(None in each for each in shapes) and object not in dtypes
+        self.dtypes = [
+            np.dtype(np.float32) if scale else model_output.port.dtype
+            for model_output, scale in zip(model_outputs, self.scales, strict=True)
+        ]
+        self._sizes = [fixed_count(output.row_shape) for output in model_outputs]
+        shapes = [*self._shapes, *(output.row_shape for output in model_outputs)]
+        dtypes = [*(model_input.port.dtype for model_input in call.model_inputs), *self.dtypes]
+        self._is_plain = not any(None in shape for shape in shapes) and object not in dtypes
         sizes = [
             fixed_count(shape) * dtype.itemsize for shape, dtype in zip(shapes, dtypes, strict=True)
         ]
-        fed, given = sum(sizes[: len(call.feeds)]), sum(sizes[len(call.feeds) :])
+        inputs, given = sum(sizes[: len(call.model_inputs)]), sum(sizes[len(call.model_inputs) :])
         self._is_accelerated = call.model.is_accelerated
         if self._is_accelerated:
             self.block_bytes = batching.ACCELERATOR_BYTES
-        fitting = batching.model_rows(max(fed, given), self._is_accelerated)
+        fitting = batching.model_rows(max(inputs, given), self._is_accelerated)
         self.rows, self.has_set_rows = rows or fitting, rows is not None
         self._rows_with_room = self.rows
         """Halved for good whenever memory runs out. Any thread's value of it will do."""
@@ -67,7 +69,9 @@ class Score(BatchedOp):
         self.lanes = (call.concurrency or 1) + self._is_accelerated
         # Batches fill only while the model is busy, so a set size keeps few under way at a time.
         self.shares_batches = bool(call.most_calls or self._is_accelerated or (rows and rows > 1))
-        self._takes_text = any(feed.port.dtype.kind == "O" for feed in call.feeds)
+        self._takes_text = any(
+            model_input.port.dtype.kind == "O" for model_input in call.model_inputs
+        )
         self._text_window = min(
             batching.TEXT_WINDOW_ROWS, batching.rows_within(4 * batching.HEAVY_BYTES, given)
         )
@@ -95,9 +99,9 @@ class Score(BatchedOp):
         return flat.allocate(count, dtype) if pinned is None else pinned
 
     def check(self, parts: Parts) -> None:
-        for at, part in enumerate(parts):
+        for index, part in enumerate(parts):
             if part.has_null_values:
-                name = shown(self.call.feeds[at].port.name)
+                name = quoted(self.call.model_inputs[index].port.name)
                 raise RowError(
                     f"has null elements, which the model's input {name} cannot take. Use "
                     "fill_null(value), or make the row null.",
@@ -115,22 +119,22 @@ class Score(BatchedOp):
         return super().run_on_numbers(values, count)
 
     def is_in_polars(self) -> bool:
-        return self.call.model.turns.is_in_polars()
+        return self.call.model.call_lock.is_in_polars()
 
     def score(self, parts: Parts, between_calls: Check) -> Batch:
         count = len(parts[0])
-        found: list[list[tuple[Indices, Stack]]] = [[] for _ in self.outlets]
+        found: list[list[tuple[Indices, Stack]]] = [[] for _ in self.model_outputs]
         for rows, stacks in groups.by_shape(parts, self._shapes):
             if self._takes_text and len(rows) > self._rows_with_room:
                 rows, stacks = _longest_first(parts, rows, stacks)
-            arrays, start = list(map(_as_fed, parts, stacks)), 0
+            arrays, start = list(map(_as_input, parts, stacks)), 0
             while start < len(rows):
                 between_calls()
                 taken = slice(start, start + self._rows_with_room)
-                if scored := self._scored([each[taken] for each in arrays]):
+                if scored := self._scored([array[taken] for array in arrays]):
                     for pieces, values in zip(found, scored, strict=True):
                         if isinstance(values, Uneven):
-                            stacks = [Stack(each[None]) for each in values.rows]
+                            stacks = [Stack(row[None]) for row in values.rows]
                             pieces += zip(rows[taken, None], stacks, strict=True)
                         else:
                             pieces.append((rows[taken], Stack(values)))
@@ -138,9 +142,9 @@ class Score(BatchedOp):
         outputs = [
             Rows(pieces[0][1].values.ravel(), size)
             if self._is_plain and len(pieces) == 1
-            else groups.gathered(count, pieces, outlet.row_shape or (1,), dtype)
-            for pieces, outlet, size, dtype in zip(
-                found, self.outlets, self._sizes, self.dtypes, strict=True
+            else groups.gathered(count, pieces, model_output.row_shape or (1,), dtype)
+            for pieces, model_output, size, dtype in zip(
+                found, self.model_outputs, self._sizes, self.dtypes, strict=True
             )
         ]
         return Fields(outputs) if self.gives_struct else outputs[0]
@@ -148,21 +152,21 @@ class Score(BatchedOp):
     def _scored(self, arrays: Sequence[Array]) -> list[Output] | None:
         """Give `None` if the model has no room for so many rows, and can be given fewer."""
         if self._may_mix and (other := differing_row(arrays)):
-            if rows_mix(self.call, self.outlets, [each[[0, other]] for each in arrays]):
+            if rows_mix(self.call, self.model_outputs, [array[[0, other]] for array in arrays]):
                 raise mixing_error(self.call)
             self._may_mix = False
         try:
-            outputs = self.call(arrays, self.outlets)
+            outputs = self.call(arrays, self.model_outputs)
         except OutOfMemory:
             if self.has_set_rows or len(arrays[0]) == 1:
                 raise
             self._rows_with_room = min(self._rows_with_room, (len(arrays[0]) + 1) // 2)
             return None
-        for at, quantization in enumerate(self.scales) if self._dequantizes else ():
+        for index, quantization in enumerate(self.scales) if self._dequantizes else ():
             if quantization:
                 scale, zero_point = quantization
-                levels = np.asarray(outputs[at], np.int64) - zero_point
-                outputs[at] = levels.astype(np.float32) * np.float32(scale)
+                levels = np.asarray(outputs[index], np.int64) - zero_point
+                outputs[index] = levels.astype(np.float32) * np.float32(scale)
         return outputs
 
 
@@ -178,7 +182,7 @@ def _longest_first(
     return rows[order], [Stack(stack.values[order]) for stack in stacks]
 
 
-def _as_fed(part: Tensors, stack: Stack) -> Array:
+def _as_input(part: Tensors, stack: Stack) -> Array:
     if part.holds_numbers:
         return stack.values
     texts = part.values.take(pa.array(stack.values.ravel()))  # The stack holds their positions.

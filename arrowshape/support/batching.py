@@ -11,7 +11,7 @@ CACHE_BYTES = 1 << 21
 HEAVY_BYTES = 1 << 23
 """A block for a decoder or a model, where each call costs more than a cache miss."""
 ACCELERATOR_BYTES = 1 << 27
-"""A batch that fills a GPU: 256 pictures of 224x224 in float16."""
+"""A batch that fills a GPU: 256 images of 224x224 in float16."""
 SCAN_BYTES = 1 << 24
 """A block that is read once, in place, so that nothing need stay in the cache."""
 SHARED_BYTES = 1 << 20
@@ -22,8 +22,8 @@ TASK_BYTES = 1 << 25
 """A batch of a Ray task."""
 UNSIZED_ROW_BYTES = 1 << 17
 """A guess at an image file or a row of variable sizes, where the data cannot be seen."""
-SMALL_PICTURE = 1 << 15
-"""Pictures of up to this many values are stacked, since a call for each costs more than a copy."""
+SMALL_IMAGE = 1 << 15
+"""Images of up to this many values are stacked, since a call for each costs more than a copy."""
 MOST_MODEL_ROWS = 1024
 TEXT_WINDOW_ROWS = 8192
 """Texts are sorted by length among this many, since a model pads each batch to its longest."""

@@ -10,11 +10,11 @@ MAX_STEPS = 1000
 MAX_ITEMS = 1 << 20
 """In a list that is an argument."""
 MAX_VALUES_ALONG_ROWS = 4096
-MAX_SECOND_COLUMNS = 10_000
+MAX_COLUMN_OPERANDS = 10_000
 """In one step."""
 MAX_PATTERN_LENGTH = 1000
 MAX_PIXELS = 175_000_000
-"""In a picture that is decoded or made by `resize`."""
+"""In an image that is decoded or made by `resize`."""
 MAX_RESIZED_SIDE = 1 << 22
 
 MAX_ONNX_BYTES = 2**31 - 2**24

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from arrowshape.errors import TensorError, choices, shown
+from arrowshape.errors import TensorError, choices, quoted
 from arrowshape.support.limits import MAX_ELEMENTS, MAX_ITEMS, MAX_JSON_DEPTH, MAX_RANK
 
 Parser = Callable[[Any, str], object]
@@ -23,7 +23,7 @@ Parser = Callable[[Any, str], object]
 def one_of(*valid: str) -> Callable[[object, str], str]:
     def parse(value: object, what: str) -> str:
         if not isinstance(value, str) or value not in valid:
-            raise TensorError(f"{what} cannot be {shown(value)}. {choices(value, valid)}")
+            raise TensorError(f"{what} cannot be {quoted(value)}. {choices(value, valid)}")
         return str(value)
 
     return parse
@@ -31,9 +31,9 @@ def one_of(*valid: str) -> Callable[[object, str], str]:
 
 def integer(value: object, what: str) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer):
-        raise TensorError(f"{what} must be an integer, not {shown(value)}.")
+        raise TensorError(f"{what} must be an integer, not {quoted(value)}.")
     if abs(int(value)) > MAX_ELEMENTS:
-        raise TensorError(f"{what} is {shown(value)}, past the limit of {MAX_ELEMENTS:,}.")
+        raise TensorError(f"{what} is {quoted(value)}, past the limit of {MAX_ELEMENTS:,}.")
     return int(value)
 
 
@@ -51,22 +51,22 @@ def number(value: object, what: str) -> float:
                 return float(value) + 0.0  # -0.0 equals 0.0, so it must act alike too.
         except OverflowError:
             pass
-    raise TensorError(f"{what} must be a finite number, not {shown(value)}.")
+    raise TensorError(f"{what} must be a finite number, not {quoted(value)}.")
 
 
 def flag(value: object, what: str) -> bool:
     if not isinstance(value, int | np.bool_) or value not in (0, 1):
-        raise TensorError(f"{what} must be true or false, not {shown(value)}.")
+        raise TensorError(f"{what} must be true or false, not {quoted(value)}.")
     return bool(value)
 
 
 def name(value: object, what: str) -> str:
     if not isinstance(value, str) or not value:
-        raise TensorError(f"{what} must be a non-empty string, not {shown(value)}.")
+        raise TensorError(f"{what} must be a non-empty string, not {quoted(value)}.")
     try:
         value.encode()
     except UnicodeEncodeError:
-        raise TensorError(f"{what} must be valid Unicode, not {shown(value)}.") from None
+        raise TensorError(f"{what} must be valid Unicode, not {quoted(value)}.") from None
     return str(value)
 
 
@@ -80,7 +80,7 @@ def is_list(value: object) -> bool:
 
 def items(value: Any, what: str, most: int = MAX_ITEMS) -> tuple[Any, ...]:
     if not is_list(value) or len(value) == 0:
-        raise TensorError(f"{what} must be a list of one or more items, not {shown(value)}.")
+        raise TensorError(f"{what} must be a list of one or more items, not {quoted(value)}.")
     if len(value) > most:
         raise TensorError(f"{what} has {len(value):,} items, past the limit of {most:,}.")
     if isinstance(value, pl.Series):
@@ -111,9 +111,11 @@ def sizes(value: object, what: str, *, may_vary: bool = False) -> tuple[Any, ...
 
 
 def colour(value: object, what: str) -> tuple[int, ...]:
-    levels = tuple(integer(each, f"each of {what}") for each in items(value, what))
-    if len(levels) != 3 or not all(0 <= each <= 255 for each in levels):
-        raise TensorError(f"{what} must be red, green and blue, from 0 to 255, not {shown(value)}.")
+    levels = tuple(integer(item, f"each of {what}") for item in items(value, what))
+    if len(levels) != 3 or not all(0 <= level <= 255 for level in levels):
+        raise TensorError(
+            f"{what} must be red, green and blue, from 0 to 255, not {quoted(value)}."
+        )
     return levels
 
 
@@ -132,12 +134,12 @@ def load_json(text: str | bytes, what: str, most_bytes: int) -> Any:
     level = [document]
     for _ in range(MAX_JSON_DEPTH):
         nested = (
-            each.values() if isinstance(each, dict) else each
-            for each in level
-            if isinstance(each, dict | list)
+            item.values() if isinstance(item, dict) else item
+            for item in level
+            if isinstance(item, dict | list)
         )
-        level = [item for each in nested for item in each]
-    if any(isinstance(each, dict | list) for each in level):
+        level = [item for container in nested for item in container]
+    if any(isinstance(item, dict | list) for item in level):
         raise too_deep
     return document
 
@@ -146,5 +148,5 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     mapping = dict(pairs)
     if len(mapping) < len(pairs):
         ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"the key {shown(key)} appears twice")
+        raise ValueError(f"the key {quoted(key)} appears twice")
     return mapping

@@ -28,7 +28,7 @@ class _Task(NamedTuple):
     """It starts once fewer threads than this are at work. With `None`, it is not counted."""
 
 
-class _Pool:
+class _ThreadPool:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.working: set[int] = set()
@@ -88,11 +88,11 @@ class _Pool:
                     self._idle.append(inbox)
 
 
-_pool = _Pool()
+_pool = _ThreadPool()
 
 
 def submit(work: Callable[[], Value], limit: int | None) -> Future[Value]:
-    """Run `work` in the caller's context, in its turn, once fewer than `limit` threads work.
+    """Run `work` in the caller's context, in order, once fewer than `limit` threads work.
 
     With a limit of 0, the caller does it at once. `None` is for work that mostly waits, on a disk
     or a device: it starts at once, and is not counted.
@@ -257,8 +257,17 @@ def split(
 
 def _in_child() -> None:
     global _pool
-    _pool = _Pool()  # Threads do not survive a fork.
+    _pool = _ThreadPool()  # Threads do not survive a fork.
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_in_child)
+
+
+def wait_at_fork(*locks: threading.Lock | threading.RLock) -> None:
+    """Make every fork take these locks, in the order given, and free them on both sides."""
+    if hasattr(os, "register_at_fork"):
+        for lock in reversed(locks):  # The last to be registered is taken first.
+            os.register_at_fork(
+                before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+            )

@@ -15,7 +15,9 @@ def autocasts() -> tuple[tuple[str, object], ...]:
     torch = sys.modules.get("torch")
     if not hasattr(torch, "get_autocast_dtype") or torch is None:
         return ()
-    enabled = (each for each in ("cpu", "cuda", "mps", "xpu") if torch.is_autocast_enabled(each))
+    enabled = (
+        device for device in ("cpu", "cuda", "mps", "xpu") if torch.is_autocast_enabled(device)
+    )
     return tuple((device, torch.get_autocast_dtype(device)) for device in enabled)
 
 
@@ -30,9 +32,9 @@ def captured() -> Callable[[], AbstractContextManager[object]]:
     gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
     gpu = torch.cuda.current_device() if gpus else None
     streams = [
-        each
-        for at in gpus
-        if (each := torch.cuda.current_stream(at)) != torch.cuda.default_stream(at)
+        current
+        for index in gpus
+        if (current := torch.cuda.current_stream(index)) != torch.cuda.default_stream(index)
     ]
 
     @contextmanager

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from arrowshape.errors import TensorError, choices, shown
+from arrowshape.errors import TensorError, choices, quoted
 from arrowshape.types.shapes import Shape, Size
 from arrowshape.types.spec import TensorSpec
 
@@ -19,7 +19,7 @@ def named_axes(spec: TensorSpec, given: Mapping[str, Any]) -> dict[int, Any]:
 
 
 def axis_name(spec: TensorSpec, axis: int) -> str:
-    return shown(spec.dims[axis] if spec.dims else axis)
+    return quoted(spec.dims[axis] if spec.dims else axis)
 
 
 def with_axes(spec: TensorSpec, axes: Sequence[int]) -> TensorSpec:
@@ -40,7 +40,7 @@ def with_sizes(spec: TensorSpec, sizes: Mapping[int, Size]) -> TensorSpec:
 def with_positions(spec: TensorSpec, axis: int, kept: Sequence[int]) -> TensorSpec:
     """Keep these positions of one axis."""
     labels = spec.channels
-    channels = [labels[at] for at in kept] if labels and axis == spec.channel_axis else labels
+    channels = [labels[index] for index in kept] if labels and axis == spec.channel_axis else labels
     shape = (*spec.shape[:axis], len(kept), *spec.shape[axis + 1 :])
     return TensorSpec(spec.value_type, shape, spec.dims, channels)
 
@@ -57,6 +57,6 @@ def label_indices(wanted: Sequence[str], labels: Sequence[str]) -> list[int]:
     for label in wanted:
         found = [exact[label]] if label in exact else folded.get(label.casefold(), [])
         if len(found) != 1:
-            raise TensorError(f"There is no channel {shown(label)}. {choices(label, exact)}")
+            raise TensorError(f"There is no channel {quoted(label)}. {choices(label, exact)}")
         indices += found
     return indices

@@ -116,7 +116,9 @@ class PolarsType(pl.BaseExtension):
 
     def _string_repr(self) -> str:
         # Polars puts this in a notebook's HTML unescaped, and names may come from any file.
-        return repr(self).translate({ord(each): f"\\x{ord(each):x}" for each in "<>&"})
+        return repr(self).translate(
+            {ord(character): f"\\x{ord(character):x}" for character in "<>&"}
+        )
 
 
 def polars_parts(dtype: pl.BaseExtension) -> _Stored:
@@ -140,7 +142,7 @@ def register(arrow_class: type[ArrowType], polars_class: type[PolarsType]) -> No
 
 
 def _layout(storage: pa.DataType) -> object:
-    return storage.id, *(_layout(storage.field(at).type) for at in range(storage.num_fields))
+    return storage.id, *(_layout(storage.field(index).type) for index in range(storage.num_fields))
 
 
 @lru_cache(maxsize=256)  # Polars asks whenever it attaches the dtype.

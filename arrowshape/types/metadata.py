@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from arrowshape.errors import TensorError, printable, shown
+from arrowshape.errors import TensorError, printable, quoted
 from arrowshape.support import parsing
 from arrowshape.support.limits import MAX_ELEMENTS, MAX_METADATA_BYTES
 from arrowshape.types import value_types
@@ -51,7 +51,8 @@ def load(name: str, storage: pa.DataType, text: bytes) -> tuple[Any, ...]:
     # A later format may add a key that changes what the values mean.
     if unknown := sorted(document.keys() - _KEYS):
         raise TensorError(
-            f"Its metadata has the unknown key {shown(unknown[0])}; a newer arrowshape may read it."
+            f"Its metadata has the unknown key {quoted(unknown[0])}; a newer arrowshape may read "
+            "it."
         )
     return value_type, *(listed(document, key) for key in _KEYS)
 
@@ -127,7 +128,7 @@ def load_value(text: bytes) -> Any:
 def load_object(text: bytes) -> dict[str, Any]:
     document = load_value(text)
     if not isinstance(document, dict):
-        raise TensorError(f"Its metadata should be a JSON object, but is {shown(document)}.")
+        raise TensorError(f"Its metadata should be a JSON object, but is {quoted(document)}.")
     return document
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from arrowshape.errors import TensorError, printable, shown
+from arrowshape.errors import TensorError, printable, quoted
 from arrowshape.support import parsing
 from arrowshape.types.shapes import Shape, shape_text
 
@@ -40,7 +40,7 @@ def as_argument(names: Sequence[str]) -> str | list[str]:
     return "".join(names) if _are_letters(names) else list(names)
 
 
-def spelled(names: tuple[str, ...]) -> str:
+def formatted(names: tuple[str, ...]) -> str:
     text = "".join(names) if _are_letters(names) else printable("/".join(names))
     return text if len(text) <= 60 else f"{text[:57]}..."
 
@@ -49,13 +49,13 @@ def checked_dims(given: object, shape: Shape) -> tuple[str, ...]:
     dims = _counted_names(given, len(shape), "dims", f"axis of {shape_text(shape)}")
     if len({name_key(name) for name in dims}) < len(dims):
         raise TensorError(
-            f"dims={shown(given)} names an axis twice. "
+            f"dims={quoted(given)} names an axis twice. "
             "Names must differ in more than case, and only one may be C, channel or channels."
         )
     for name in dims:
         if ":" in name and is_channel_name(name.partition(":")[0]):
             raise TensorError(
-                f"The axis name {shown(name)} holds labels. Pass them as channels=..."
+                f"The axis name {quoted(name)} holds labels. Pass them as channels=..."
             )
     return dims
 
@@ -64,20 +64,20 @@ def checked_labels(given: object, shape: Shape, dims: Sequence[str] | None) -> t
     axis = channel_axis(dims)
     if axis is None:
         raise TensorError(
-            f"channels={shown(given)} needs an axis named C, channel or channels, "
-            f"but dims is {shown(dims)}. Name that axis in dims."
+            f"channels={quoted(given)} needs an axis named C, channel or channels, "
+            f"but dims is {quoted(dims)}. Name that axis in dims."
         )
     if (count := shape[axis]) is None:
         raise TensorError(
             f"A labelled axis has a fixed size, but axis {axis} of {shape_text(shape)} varies. "
             "Give its size."
         )
-    each = f"channel on axis {axis} of {shape_text(shape)}"
-    labels = _counted_names(given, count, "channels", each)
+    item = f"channel on axis {axis} of {shape_text(shape)}"
+    labels = _counted_names(given, count, "channels", item)
     for label in labels:
         if "," in label or ":" in label:
             raise TensorError(
-                f"The channel label {shown(label)} holds ',' or ':'. Spell it without."
+                f"The channel label {quoted(label)} holds ',' or ':'. Spell it without."
             )
     return labels
 
@@ -86,20 +86,22 @@ def _are_letters(names: Sequence[str]) -> bool:
     return all(len(name) == 1 and name.isupper() for name in names)
 
 
-def _counted_names(given: object, count: int, what: str, each: str) -> tuple[str, ...]:
+def _counted_names(given: object, count: int, what: str, item: str) -> tuple[str, ...]:
     names = parsing.names(given, what)
     if isinstance(names, str):
-        if count > 1 and any(set(names.upper()) <= set(each) for each in _USUAL_LETTERS[what]):
+        if count > 1 and any(
+            set(names.upper()) <= set(letters) for letters in _USUAL_LETTERS[what]
+        ):
             names = names.upper()
         if count > 1 and not _are_letters(names):
             raise TensorError(
-                f"{what}={shown(names)} is one name, but {count} are needed, one for each {each}. "
+                f"{what}={quoted(names)} is one name, but {count} are needed, one for each {item}. "
                 "Give a list of names, or upper-case letters."
             )
         names = (names,) if count == 1 else tuple(names)
     if len(names) != count:
         raise TensorError(
-            f"{what}={shown(given)} gives {len(names)}, but {count} are needed, one for each "
-            f"{each}."
+            f"{what}={quoted(given)} gives {len(names)}, but {count} are needed, one for each "
+            f"{item}."
         )
     return names

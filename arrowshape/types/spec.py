@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from arrowshape.errors import TensorError, choices, prefixed, shown
+from arrowshape.errors import TensorError, choices, prefixed, quoted
 from arrowshape.support import parsing
 from arrowshape.support.limits import MAX_METADATA_BYTES
 from arrowshape.types import extensions, metadata, names, value_types
@@ -94,13 +94,13 @@ class TensorSpec:
             return axis % rank
         if self.dims is None:
             raise TensorError(
-                f"The axis {shown(axis)} was asked for by name, but the axes of {self} have none. "
+                f"The axis {quoted(axis)} was asked for by name, but the axes of {self} have none. "
                 "Name them with retype(dims=...)."
             )
         keys = [name_key(name) for name in self.dims]
         if name_key(axis) not in keys:
             raise TensorError(
-                f"There is no axis {shown(axis)} in {self}. {choices(axis, self.dims)}"
+                f"There is no axis {quoted(axis)} in {self}. {choices(axis, self.dims)}"
             )
         return keys.index(name_key(axis))
 
@@ -137,7 +137,7 @@ class TensorSpec:
         return from_mapping(parsing.load_json(text, "The spec", 8 * MAX_METADATA_BYTES), "The spec")
 
     def __str__(self) -> str:
-        named = [names.spelled(each) for each in (self.dims, self.channels) if each]
+        named = [names.formatted(listed) for listed in (self.dims, self.channels) if listed]
         parts = [value_types.short_name(self.value_type), shape_text(self.shape), *named]
         return f"tensor[{', '.join(parts)}]"
 
@@ -218,19 +218,19 @@ def as_mapping(spec: TensorSpec) -> dict[str, Any]:
 
 
 def from_mapping(document: object, what: str) -> TensorSpec:
-    keys = [each.name for each in fields(TensorSpec)]
+    keys = [field.name for field in fields(TensorSpec)]
     if not isinstance(document, Mapping):
-        raise TensorError(f"{what} must be an object of {', '.join(keys)}, not {shown(document)}.")
+        raise TensorError(f"{what} must be an object of {', '.join(keys)}, not {quoted(document)}.")
     for key in document:
         if key not in keys:
-            raise TensorError(f"{what} has no key {shown(key)}. {choices(key, keys)}")
+            raise TensorError(f"{what} has no key {quoted(key)}. {choices(key, keys)}")
     given: dict[str, Any] = {"value_type": None, "shape": None, **document}
     return TensorSpec(**given)
 
 
 def _stored_as(spec: TensorSpec) -> tuple[str, pa.DataType, bytes]:
     if not isinstance(spec, TensorSpec):
-        raise TensorError(f"A tensor type is made from a TensorSpec, not from {shown(spec)}.")
+        raise TensorError(f"A tensor type is made from a TensorSpec, not from {quoted(spec)}.")
     text = metadata.dump(spec.shape, spec.dims, spec.channels)
     if spec.size is None:
         storage = metadata.variable_storage(spec.value_type, len(spec.shape))

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from arrowshape.errors import TensorError, choices, shown
+from arrowshape.errors import TensorError, choices, quoted
 from arrowshape.support.arrays import DType
 
 ValueTypeLike: TypeAlias = pa.DataType | pl.DataType | np.dtype[Any] | type | str
@@ -27,7 +27,7 @@ _SHORT_NAMES = {
     value_type: "bool" if dtype.kind == "b" else f"{dtype.kind}{8 * dtype.itemsize}"
     for value_type, dtype in NUMPY_TYPES.items()
 } | {pa.large_string(): "str", pa.date32(): "date"}
-_BY_NAME = {name: each for names in (_LONG_NAMES, _SHORT_NAMES) for each, name in names.items()}
+_BY_NAME = {name: kind for names in (_LONG_NAMES, _SHORT_NAMES) for kind, name in names.items()}
 # Arrow and NumPy give these names different widths.
 _AMBIGUOUS_NAMES = frozenset({"float", "i1", "i2", "i4", "u1", "u2", "u4", "f2", "f4", "f8"})
 WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
@@ -86,7 +86,9 @@ def list_levels(arrow_type: pa.DataType) -> tuple[tuple[int | None, ...], pa.Dat
 
 def struct_fields(arrow_type: pa.DataType) -> dict[str, pa.DataType]:
     """Give a struct's fields by name; none if it is no struct, or repeats a name."""
-    found = {each.name: each.type for each in arrow_type} if pa.types.is_struct(arrow_type) else {}
+    found = (
+        {field.name: field.type for field in arrow_type} if pa.types.is_struct(arrow_type) else {}
+    )
     return found if len(found) == arrow_type.num_fields else {}
 
 
@@ -126,7 +128,7 @@ def _arrow_type(value: Any, what: str) -> pa.DataType:
         if isinstance(value, str) and value.lower() not in _AMBIGUOUS_NAMES:
             return _BY_NAME.get(value.lower()) or pa.type_for_alias(value)
     raise TensorError(
-        f"{what} must be a type, not {shown(value)}. {choices(value, _LONG_NAMES.values())}"
+        f"{what} must be a type, not {quoted(value)}. {choices(value, _LONG_NAMES.values())}"
     )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from arrowshape.errors import RowError, TensorError, shown
+from arrowshape.errors import RowError, TensorError, quoted
 from arrowshape.support.arrays import Array
 from arrowshape.types.axes import axis_name, label_indices
 from arrowshape.types.names import name_key
@@ -32,7 +32,7 @@ class Alignment:
             found = {name_key(name): axis for axis, name in enumerate(second.dims or ())}
             axes = [found.pop(name_key(name), None) for name in first.dims or ()]
             if found:
-                name = shown((second.dims or ())[min(found.values())])
+                name = quoted((second.dims or ())[min(found.values())])
                 fix = f"Rename it with retype(dims=...), or drop it, as with squeeze({name})."
                 raise _mismatch(
                     f"The other side has the axis {name}, which this has not", first, second, fix
@@ -94,7 +94,9 @@ class Alignment:
 def check_same_axis(first: TensorSpec, axis: int, vector: TensorSpec) -> None:
     """Refuse a vector that is named for another axis than the one it is to lie along."""
     if first.dims and vector.dims and name_key(first.dims[axis]) != name_key(vector.dims[0]):
-        problem = f"The other side lies along {shown(vector.dims[0])}, not {axis_name(first, axis)}"
+        problem = (
+            f"The other side lies along {quoted(vector.dims[0])}, not {axis_name(first, axis)}"
+        )
         raise _mismatch(
             problem, first, vector, "Choose that axis, or rename with retype(dims=...)."
         )

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 import polars as pl
 
-from arrowshape.errors import TensorError, shown
+from arrowshape.errors import TensorError, quoted
 from arrowshape.support import parsing
 from arrowshape.support.arrays import Array
 from arrowshape.support.limits import MAX_RANK
@@ -26,9 +26,9 @@ class ByName(tuple[tuple[str, Any], ...]):
 def by_name(parser: Parser) -> Parser:
     def parse(value: object, what: str) -> ByName:
         if not isinstance(value, Mapping):
-            raise TensorError(f"{what} must map names to values, but is {shown(value)}.")
+            raise TensorError(f"{what} must map names to values, but is {quoted(value)}.")
         keys = sorted(parsing.name(key, f"each name in {what}") for key in value)
-        return ByName((key, parser(value[key], f"{what}[{shown(key)}]")) for key in keys)
+        return ByName((key, parser(value[key], f"{what}[{quoted(key)}]")) for key in keys)
 
     return parse
 
@@ -37,7 +37,7 @@ def one_or_more_axes(value: object, what: str) -> int | str | tuple[int | str, .
     if not parsing.is_list(value):
         return parsing.axis(value, what)
     listed = parsing.items(value, what, MAX_RANK)
-    return tuple(parsing.axis(each, f"each item of {what}") for each in listed)
+    return tuple(parsing.axis(item, f"each item of {what}") for item in listed)
 
 
 def axis_indices(spec: TensorSpec, given: Axes | None) -> list[int]:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from arrowshape.columns.recognize import spec_of
 from arrowshape.engine.flow import Flow
-from arrowshape.errors import TensorError, shown
+from arrowshape.errors import TensorError, quoted
 from arrowshape.types.names import name_key
 from arrowshape.types.shapes import fits, long_axes, long_sizes, shape_text
 from arrowshape.types.spec import TensorSpec, from_mapping
@@ -75,7 +75,9 @@ def _with_variable_sizes(spec: TensorSpec, target: TensorSpec) -> list[int]:
         else:
             readings = _readings(spec, have)
         wanted = [target.shape[axis] for axis in want]
-        fitting = [each for each in readings if fits([spec.shape[axis] for axis in each], wanted)]
+        fitting = [
+            reading for reading in readings if fits([spec.shape[axis] for axis in reading], wanted)
+        ]
         if len(fitting) == 1 or (fitting and not any(wanted)):
             return fitting[0]
     raise TensorError(
@@ -107,11 +109,11 @@ def _by_names(spec: TensorSpec, target: TensorSpec) -> list[int]:
                 "check the names in retype(dims=...), or crop first."
             )
         return order
-    names = [{name_key(name) for name in each.dims or ()} for each in (spec, target)]
+    names = [{name_key(name) for name in named.dims or ()} for named in (spec, target)]
     if len(have) != len(want) and 1 in (len(have), len(want)) and names[0].isdisjoint(names[1]):
         return _by_sizes(spec, target)
     raise TensorError(
-        f"The axis names {shown(spec.dims)} do not match {shown(target.dims)}. "
+        f"The axis names {quoted(spec.dims)} do not match {quoted(target.dims)}. "
         "Rename the column's with retype(dims=...)."
     )
 

@@ -29,10 +29,10 @@ from typing import (
 )
 
 from arrowshape.engine.flow import Flow
-from arrowshape.engine.steps import Resource, SecondColumn, Step
-from arrowshape.errors import TensorError, choices, prefixed, shown
+from arrowshape.engine.steps import ColumnOperand, Resource, Step
+from arrowshape.errors import TensorError, choices, prefixed, quoted
 from arrowshape.support import parsing
-from arrowshape.support.limits import MAX_SECOND_COLUMNS
+from arrowshape.support.limits import MAX_COLUMN_OPERANDS
 from arrowshape.support.parsing import Parser
 from arrowshape.verbs.arguments import ByName, by_name
 from arrowshape.verbs.operands import GivenColumn
@@ -82,12 +82,16 @@ class Verb(Generic[P]):
         _, *parameters = inspect.signature(rule).parameters.values()
         self.signature = inspect.Signature(parameters)
         # Receipts hash saved steps, so this order never changes: `**sizes` precede the options.
-        parameters.sort(key=lambda each: each.kind == Parameter.KEYWORD_ONLY)
-        self._parameters = {each.name: each for each in parameters}
+        parameters.sort(key=lambda parameter: parameter.kind == Parameter.KEYWORD_ONLY)
+        self._parameters = {parameter.name: parameter for parameter in parameters}
         hints = get_type_hints(rule, include_extras=True)
-        self._parsers = {each.name: _parser(each, hints[each.name]) for each in parameters}
+        self._parsers = {
+            parameter.name: _parser(parameter, hints[parameter.name]) for parameter in parameters
+        }
         self._defaults = {
-            each.name: self._default(each) for each in parameters if not _is_required(each)
+            parameter.name: self._default(parameter)
+            for parameter in parameters
+            if not _is_required(parameter)
         }
         VERBS[self.name] = self
 
@@ -110,10 +114,10 @@ class Verb(Generic[P]):
         """Check the arguments of a saved step, where an absent one means what it always did."""
         if unknown := sorted(given.keys() - self._parameters.keys()):
             listed = choices(unknown[0], self._parameters)
-            raise TensorError(f"{self.name}: There is no argument {shown(unknown[0])}. {listed}")
+            raise TensorError(f"{self.name}: There is no argument {quoted(unknown[0])}. {listed}")
         step, others = set_apart(self._parsed({**self._when_absent, **given}))
         if others:
-            raise TensorError(f"{self.name}: A saved step takes numbers, and no second column.")
+            raise TensorError(f"{self.name}: A saved step takes numbers, and no operand column.")
         return step
 
     def saved(self, step: Step) -> Arguments:
@@ -124,36 +128,36 @@ class Verb(Generic[P]):
     def lower(self, flow: Flow, arguments: Mapping[str, Any]) -> Flow:
         args: list[Any] = []
         kwargs: Arguments = {}
-        for name, each in self._parameters.items():
+        for name, parameter in self._parameters.items():
             value = arguments[name]
-            if each.kind == Parameter.VAR_KEYWORD:
+            if parameter.kind == Parameter.VAR_KEYWORD:
                 # A saved axis may share an option's name, and axes go by any case.
                 kwargs |= {
                     key.upper() if self._is_option(key) else key: size for key, size in value
                 }
-            elif each.kind == Parameter.KEYWORD_ONLY:
+            elif parameter.kind == Parameter.KEYWORD_ONLY:
                 kwargs[name] = value
             else:
-                args += value if each.kind == Parameter.VAR_POSITIONAL else [value]
+                args += value if parameter.kind == Parameter.VAR_POSITIONAL else [value]
         return self._rule(flow, *args, **kwargs)
 
-    def spelled(self, arguments: Mapping[str, Any], *, briefly: bool) -> str:
+    def formatted(self, arguments: Mapping[str, Any], *, briefly: bool) -> str:
         """Spell the call that makes a step."""
 
         def quote(value: object) -> str:
             if briefly or isinstance(value, Resource):
-                return shown(dict(value) if isinstance(value, ByName) else value)
+                return quoted(dict(value) if isinstance(value, ByName) else value)
             return repr(_plain(value))
 
         given, is_in_order = self._unlike(arguments, self._defaults), True
         parts: list[str] = []
-        for name, each in self._parameters.items():
+        for name, parameter in self._parameters.items():
             if name not in given:
                 is_in_order = False
-            elif each.kind == Parameter.VAR_POSITIONAL:
+            elif parameter.kind == Parameter.VAR_POSITIONAL:
                 parts += map(quote, given[name])
-            elif each.kind != Parameter.VAR_KEYWORD:
-                is_bare = is_in_order and each.kind != Parameter.KEYWORD_ONLY
+            elif parameter.kind != Parameter.VAR_KEYWORD:
+                is_bare = is_in_order and parameter.kind != Parameter.KEYWORD_ONLY
                 parts.append(quote(given[name]) if is_bare else f"{name}={quote(given[name])}")
             elif all(key.isidentifier() for key, _ in given[name]):
                 parts += [f"{key}={quote(value)}" for key, value in given[name]]
@@ -192,8 +196,8 @@ class Verb(Generic[P]):
     def _parsed(self, given: Mapping[str, object]) -> Step:
         arguments: Arguments = {}
         with prefixed(self.name):
-            for name, each in self._parameters.items():
-                if name in given and given[name] is not each.default:
+            for name, parameter in self._parameters.items():
+                if name in given and given[name] is not parameter.default:
                     arguments[name] = self._parsers[name](given[name], name)
                 elif name in self._defaults:
                     arguments[name] = self._defaults[name]
@@ -243,14 +247,14 @@ def verb(rule: Callable[Concatenate[Flow, P], Flow]) -> Verb[P]:
 
 
 def set_apart(step: Step) -> tuple[Step, list[GivenColumn]]:
-    """Take a step's second columns out of it, since they travel beside the steps."""
+    """Take a step's operand columns out of it, since they travel beside the steps."""
     others: list[GivenColumn] = []
 
-    def taken(given: GivenColumn) -> SecondColumn:
+    def taken(given: GivenColumn) -> ColumnOperand:
         others.append(given)
-        return SecondColumn(name=given.name)
+        return ColumnOperand(name=given.name)
 
-    return replace(step.replacing(GivenColumn, taken), second_columns=len(others)), others
+    return replace(step.replacing(GivenColumn, taken), operand_count=len(others)), others
 
 
 def _named(name: str) -> Verb[...]:
@@ -272,7 +276,7 @@ def _parser(parameter: Parameter, hint: Any) -> Parser:
         parse = parsing.flag if hint is bool else hint.__metadata__[-1]
     if parameter.kind == Parameter.VAR_POSITIONAL:
         return lambda values, what: tuple(
-            parse(each, what) for each in parsing.items(values, what, MAX_SECOND_COLUMNS)
+            parse(item, what) for item in parsing.items(values, what, MAX_COLUMN_OPERANDS)
         )
     return by_name(parse) if parameter.kind == Parameter.VAR_KEYWORD else parse
 

@@ -1,4 +1,4 @@
-"""The one kind of operand: constants, which compare, hash and save; or a second column."""
+"""The one kind of operand: constants, which compare, hash and save; or an operand column."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ from arrowshape.columns.recognize import column_type
 from arrowshape.columns.results import numbers_of
 from arrowshape.columns.storage.base import ColumnType
 from arrowshape.columns.storage.plain import Scalars
-from arrowshape.engine.steps import SecondColumn
-from arrowshape.errors import TensorError, shown
+from arrowshape.engine.steps import ColumnOperand
+from arrowshape.errors import TensorError, quoted
 from arrowshape.support import parsing
 from arrowshape.support.arrays import Array, DType
 from arrowshape.support.limits import MAX_ITEMS, MAX_RANK
@@ -30,7 +30,7 @@ from arrowshape.types.value_types import ARROW_TYPES, NUMPY_TYPES
 from arrowshape.verbs.alignment import Alignment
 from arrowshape.verbs.arguments import Listed
 
-_SHOWN_VALUES = 8
+_LISTED_VALUES = 8
 SERIES_IS_AMBIGUOUS = (
     "A Series of plain numbers could be one vector, or a value for each row. Pass "
     "series.to_numpy() for a vector, or pl.lit(series) for a column."
@@ -84,7 +84,7 @@ class Constant:
         if not is_numbers or (labels and array.ndim != 1):
             raise TensorError(
                 f"{what} must be a number, a list or an array of numbers, a dict of numbers by "
-                f"channel label, or a second column, not {shown(value)}."
+                f"channel label, or an operand column, not {quoted(value)}."
             )
         return cls(array.tobytes(), array.shape, array.dtype, is_weak, labels)
 
@@ -111,7 +111,7 @@ class Constant:
         return values if self.is_weak else {"value_type": self.dtype.name, "values": values}
 
     def __repr__(self) -> str:
-        if math.prod(self.shape) > _SHOWN_VALUES:
+        if math.prod(self.shape) > _LISTED_VALUES:
             return f"<{shape_text(self.shape)} of {self.dtype}>"
         return repr(self.saved() if self.is_weak else self.values.tolist())
 
@@ -149,13 +149,13 @@ class Operand:
     alignment: Alignment
     constants: Array | None
     """As one row."""
-    sides: tuple[int, ...] = ()
-    """The second column, where there are no constants."""
+    operands: tuple[int, ...] = ()
+    """The operand column, where there are no constants."""
 
     @classmethod
     def beside(cls, column: ColumnType, given: object, *, lists_channels: bool = False) -> Operand:
         """With `lists_channels`, a flat list is a value for each channel, wherever those lie."""
-        if isinstance(given, SecondColumn):
+        if isinstance(given, ColumnOperand):
             numbers_of(given.column)
             return cls(_alignment(column, given.column.stored), None, (given.index,))
         constant = as_constant(given)
@@ -184,17 +184,19 @@ def as_constant(given: object) -> Constant:
 
 
 def dtype_of(given: object) -> DType:
-    return numbers_of(given.column) if isinstance(given, SecondColumn) else as_constant(given).dtype
+    return (
+        numbers_of(given.column) if isinstance(given, ColumnOperand) else as_constant(given).dtype
+    )
 
 
 def spec_of_operand(given: object) -> TensorSpec | None:
-    return given.column.stored if isinstance(given, SecondColumn) else as_constant(given).spec
+    return given.column.stored if isinstance(given, ColumnOperand) else as_constant(given).spec
 
 
-def check_plain_integers(given: Iterable[object], what: str) -> list[SecondColumn]:
-    """Give those that are second columns."""
-    columns = [each for each in given if isinstance(each, SecondColumn)]
-    for other in (each.column for each in columns):
+def check_plain_integers(given: Iterable[object], what: str) -> list[ColumnOperand]:
+    """Give those that are operand columns."""
+    columns = [value for value in given if isinstance(value, ColumnOperand)]
+    for other in (column.column for column in columns):
         if not isinstance(other.storage, Scalars) or not pa.types.is_integer(other.value_type):
             raise TensorError(
                 f"{what} must be a plain column of integers, not {other}. Round and cast it, as in "

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from arrowshape.engine.steps import Step
-from arrowshape.errors import TensorError, choices, prefixed, shown
+from arrowshape.errors import TensorError, choices, prefixed, quoted
 from arrowshape.support import parsing
 from arrowshape.support.limits import MAX_PIPELINE_BYTES, MAX_STEPS
 from arrowshape.types.spec import as_mapping
@@ -41,7 +41,7 @@ def load(text: str | bytes) -> tuple[Step, ...]:
     document = parsing.load_json(text, "The pipeline", MAX_PIPELINE_BYTES)
     if not isinstance(document, dict):
         raise TensorError(
-            f'A pipeline is an object with "version" and "steps", not {shown(document)}.'
+            f'A pipeline is an object with "version" and "steps", not {quoted(document)}.'
         )
     # A newer version may differ in any way, so that is the first thing to say.
     if (
@@ -54,13 +54,13 @@ def load(text: str | bytes) -> tuple[Step, ...]:
         )
     if unknown := sorted(document.keys() - _KEYS):
         raise TensorError(
-            f"A pipeline has no key {shown(unknown[0])}. {choices(unknown[0], _KEYS)}"
+            f"A pipeline has no key {quoted(unknown[0])}. {choices(unknown[0], _KEYS)}"
         )
     if "version" not in document:
         raise TensorError(f'The pipeline has no version. Add "version": {VERSION}.')
     entries = document.get("steps")
     if not isinstance(entries, list):
-        raise TensorError(f'A pipeline needs a list of "steps", but has {shown(entries)}.')
+        raise TensorError(f'A pipeline needs a list of "steps", but has {quoted(entries)}.')
     if len(entries) > MAX_STEPS:
         raise TensorError(
             f"The pipeline has {len(entries):,} steps, past the limit of {MAX_STEPS:,}."
@@ -72,12 +72,12 @@ def _load_step(entry: object, index: int) -> Step:
     with prefixed(f"Step {index + 1} (steps[{index}])"):
         if not isinstance(entry, dict) or "verb" not in entry:
             raise TensorError(
-                f'A step is an object such as {{"verb": "flatten"}}, not {shown(entry)}.'
+                f'A step is an object such as {{"verb": "flatten"}}, not {quoted(entry)}.'
             )
         verb = entry.pop("verb")
-        known = {name: each for name, each in VERBS.items() if not each.unsaved}
+        known = {name: verb for name, verb in VERBS.items() if not verb.unsaved}
         if not isinstance(verb, str) or verb not in known:
-            raise TensorError(f"There is no verb {shown(verb)}. {choices(verb, known)}")
+            raise TensorError(f"There is no verb {quoted(verb)}. {choices(verb, known)}")
         return known[verb].loaded(_with_floats(entry))
 
 
@@ -102,4 +102,4 @@ def _with_floats(value: Any) -> Any:
         return value
     if value.keys() == {"float"} and value["float"] in ("NaN", "Infinity", "-Infinity"):
         return float(value["float"])
-    return {key: _with_floats(each) for key, each in value.items()}
+    return {key: _with_floats(item) for key, item in value.items()}

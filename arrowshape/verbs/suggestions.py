@@ -12,7 +12,7 @@ from contextlib import suppress
 from inspect import Parameter, Signature
 from typing import Any
 
-from arrowshape.errors import TensorError, choices, shown
+from arrowshape.errors import TensorError, choices, quoted
 
 _MOST_SUGGESTIONS = 3
 _IN_OTHER_LIBRARIES = {
@@ -44,12 +44,15 @@ def call_error(
     takes_any_name = any(item.kind == Parameter.VAR_KEYWORD for item in parameters.values())
     if not takes_any_name and (unknown := [key for key in call[1] if key not in parameters]):
         listed = choices(unknown[0], parameters)
-        return CallError(f"{name} has no argument {shown(unknown[0])}. {listed}")
+        return CallError(f"{name} has no argument {quoted(unknown[0])}. {listed}")
     working = []
     for args, kwargs in _rearranged(signature, *call):
         with suppress(TypeError, TensorError):
             check(*args, **kwargs)
-            parts = [*map(shown, args), *(f"{key}={shown(kwargs[key])}" for key in kwargs)]
+            parts = [
+                *map(quoted, args),
+                *(f"{key}={quoted(kwargs[key])}" for key in kwargs),
+            ]
             working.append(f"{name}({', '.join(parts)})")
     if working:
         calls = ", or ".join(working[:_MOST_SUGGESTIONS])
@@ -82,7 +85,7 @@ def _rearranged(
 
 def no_such_verb(name: str, verbs: Collection[str]) -> AttributeError:
     meant = verb_meant_by(name, verbs) or next(iter(difflib.get_close_matches(name, verbs)), None)
-    return AttributeError(f"There is no verb {shown(name)}.{f' Use {meant}.' if meant else ''}")
+    return AttributeError(f"There is no verb {quoted(name)}.{f' Use {meant}.' if meant else ''}")
 
 
 def verb_meant_by(name: str, verbs: Collection[str]) -> str | None:

@@ -72,7 +72,7 @@ def _quiet(caplog):
 
 
 def theirs(folder, files):
-    """Give `None` for a picture that transformers refuses."""
+    """Give `None` for an image that transformers refuses."""
     try:
         processor = AutoImageProcessor.from_pretrained(folder, backend="pil")
     except Exception:
@@ -87,7 +87,7 @@ def theirs(folder, files):
 
 
 def compared(folder, settings, files=PICTURES):
-    """Count the pictures that both sides give. Any that differs fails, also once exported."""
+    """Count the images that both sides give. Any that differs fails, also once exported."""
     (folder / "preprocessor_config.json").write_text(json.dumps(settings))
     try:
         pipeline = ash.Pipeline.from_json(ash.dialects.huggingface(folder, decode=True).to_json())

@@ -11,7 +11,7 @@ from PIL import Image
 
 import arrowshape as ash
 from tests.helpers import ROOT
-from tests.tables import read, table_at
+from tests.io.tables import read, table_at
 
 NAME = "timm/resnet18.a1_in1k"
 

@@ -68,7 +68,7 @@ def assert_same_bits(found, expected):
 
 
 def assert_exports(pipeline, pixels, channels="RGB"):
-    """Export for pictures of any size, and compare the bits on each."""
+    """Export for images of any size, and compare the bits on each."""
     spec = ash.TensorSpec(pixels[0].dtype, (None, None, len(channels)), "HWC", channels)
     session = _session(model := pipeline.to_onnx(spec))
     for each in pixels:

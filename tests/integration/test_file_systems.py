@@ -12,8 +12,8 @@ from fsspec.implementations.memory import MemoryFileSystem
 from pyarrow.fs import FSSpecHandler, PyFileSystem
 
 import arrowshape as ash
-from tests import nights
-from tests.test_nightly import DOUBLE, put
+from tests.jobs.files import sync_histories
+from tests.jobs.files.test_sync import DOUBLE, put
 
 
 class Literal(FSSpecHandler):
@@ -59,10 +59,10 @@ def _in_a_folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize("kind", [MemoryFileSystem, Tagged, LocalFileSystem])
 def test_random_nights(kind, handler, tmp_path):
     inner, root = kind(), f"{tmp_path.as_posix()}/{uuid.uuid4().hex}[1]"
-    store = nights.Store(PyFileSystem(Literal(inner)), root, 0)
+    store = sync_histories.Store(PyFileSystem(Literal(inner)), root, 0)
     for _ in range(15):
         store.live_a_day()
-        job = f"{root}/raw", f"{root}/out", nights.pipelines(store.scale)
+        job = f"{root}/raw", f"{root}/out", sync_histories.pipelines(store.scale)
         ash.transform_file(*job, filesystem=PyFileSystem(handler(inner)), sync=True)
         store.check_synced()
 
@@ -70,7 +70,7 @@ def test_random_nights(kind, handler, tmp_path):
 def test_an_etag_in_lower_case_spares_reading_the_source():
     inner, root = Tagged(), f"/{uuid.uuid4().hex}"
     filesystem = PyFileSystem(FSSpecHandler(inner))
-    nights.Store(filesystem, root, 0).live_a_day()
+    sync_histories.Store(filesystem, root, 0).live_a_day()
     for _ in range(2):
         inner.opened.clear()
         ash.transform_file(f"{root}/raw", f"{root}/out", DOUBLE, filesystem=filesystem, sync=True)

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.histories import History
+from tests.jobs.refresh.histories import History
 
 pytestmark = pytest.mark.filterwarnings("ignore:Delete operation")
 SEEDS = range(int(os.environ.get("HISTORY_SEEDS", 2)))

@@ -14,11 +14,11 @@ import pyarrow.parquet as pq
 import pytest
 
 import arrowshape as ash
-from arrowshape.jobs.backfill import Backfill
+from arrowshape.jobs.files.backfill import Backfill
 from examples.spark_map_in_arrow import local_spark
 from tests.helpers import ROOT, clean_environment, photo
 from tests.integration.local_ray import require_loopback
-from tests.test_nightly import put
+from tests.jobs.files.test_sync import put
 
 SQUARE = {"x": ash.Pipeline().retype((2, 2)).flip(0)}
 

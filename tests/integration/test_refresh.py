@@ -19,10 +19,10 @@ from lance.arrow import bfloat16_array
 from pyiceberg.transforms import DayTransform
 
 import arrowshape as ash
-from arrowshape.io.locations import located
-from arrowshape.io.tables.addresses import library_address
-from tests.refresh_cases import PAIR, TOTAL, EveryStore, Scaler, firsts, pairs, refresh
-from tests.tables import P, read, table_at
+from arrowshape.io.filesystem.locations import located
+from arrowshape.io.tables.base import library_address
+from tests.io.tables import P, read, table_at
+from tests.jobs.refresh.cases import PAIR, TOTAL, EveryStore, Scaler, firsts, pairs, refresh
 
 STORES = ["delta", "iceberg", "lance"]
 each_store = pytest.mark.parametrize("kind", STORES)

@@ -21,9 +21,9 @@ from werkzeug.serving import make_server
 
 import arrowshape as ash
 from arrowshape.cli import main
-from tests import nights
 from tests.helpers import as_lists, file_of, images, photo, pixels, start_python
 from tests.integration.local_ray import require_loopback
+from tests.jobs.files import sync_histories
 
 P = ash.Pipeline()
 FLIP = {"t": P.flip(0)}
@@ -162,7 +162,7 @@ def test_a_killed_folder_job_leaves_whole_objects_and_resumes(bucket, capsys):
         bucket.write(f"in/{name}.parquet", images())
     code = """
         import os, signal
-        from arrowshape.jobs.backfill import Backfill
+        from arrowshape.jobs.files.backfill import Backfill
         first, last = Backfill(*sys.argv[1:], {"t": ash.Pipeline().permute("CHW")}).tasks
         first.run()
         last.run(lambda rows: os.kill(os.getpid(), signal.SIGKILL))
@@ -179,8 +179,8 @@ def test_a_killed_folder_job_leaves_whole_objects_and_resumes(bucket, capsys):
 
 
 def test_random_nights_with_kills(server, bucket):
-    store = nights.Store(bucket.s3, f"{bucket.name}/lake", 0)
-    with nights.killable_jobs(
+    store = sync_histories.Store(bucket.s3, f"{bucket.name}/lake", 0)
+    with sync_histories.killable_jobs(
         bucket.uri("lake/raw"), bucket.uri("lake/out"), server.app.aim
     ) as job:
 
@@ -191,7 +191,7 @@ def test_random_nights_with_kills(server, bucket):
                 server.app.aim(None, 0)
                 time.sleep(0.1)  # The dead job's last requests may yet be served.
 
-        assert nights.live(store, run, 25) >= 8
+        assert sync_histories.live(store, run, 25) >= 8
 
 
 def test_a_model_and_a_pipeline_come_from_the_store(bucket):

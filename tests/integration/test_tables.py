@@ -17,9 +17,9 @@ import pytest
 import arrowshape as ash
 from arrowshape.columns.digests import digests
 from arrowshape.io.tables.opening import opened_table
-from tests import tables
 from tests.helpers import DATA, fixed_lists, images, pixels, stored
-from tests.tables import Model, P, assert_same, read, table_at, version_of
+from tests.io import tables
+from tests.io.tables import Model, P, assert_same, read, table_at, version_of
 
 STORES = ["delta", "iceberg", "lance"]
 each_store = pytest.mark.parametrize("kind", STORES)

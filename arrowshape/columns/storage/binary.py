@@ -175,7 +175,7 @@ def view_addresses(views: pa.Array) -> tuple[Array, Array]:
     lengths, _, which, starts = (
         np.frombuffer(own, np.int32, 4 * len(views), 16 * views.offset).reshape(-1, 4).T
     )
-    bases = np.array([each.address if each else 0 for each in buffers] or [0])
+    bases = np.array([buffer.address if buffer else 0 for buffer in buffers] or [0])
     addresses = bases.take(which, mode="clip") + starts
     if len(inline := np.flatnonzero(lengths <= INLINE_BYTES)):
         addresses[inline] = own.address + 16 * (views.offset + inline) + 4

@@ -23,7 +23,7 @@ from arrowshape.columns.storage.base import ColumnType, Storage
 from arrowshape.columns.storage.binary import Bytes, end_to_end
 from arrowshape.columns.storage.plain import Scalars
 from arrowshape.columns.storage.variable import narrowed
-from arrowshape.errors import Misfits, TensorError, in_rows, shown
+from arrowshape.errors import Misfits, TensorError, in_rows, quoted
 from arrowshape.support.arrays import Array, DType
 from arrowshape.types import metadata
 from arrowshape.types.shapes import Shape, fits, fixed_count, shape_text
@@ -79,20 +79,22 @@ class Text(Storage):
         texts = _without_numpys_names(texts, len(column.shape))
         # Few rows differ in their brackets and commas, so each outline is parsed once.
         outlines = pc.replace_substring_regex(texts, f"[^{_BETWEEN}]+", "0").dictionary_encode()
-        found = [_outline_shape(each, column.shape) for each in outlines.dictionary.to_pylist()]
+        found = [
+            _outline_shape(outline, column.shape) for outline in outlines.dictionary.to_pylist()
+        ]
         which, valid = flat.integers(outlines.indices), flat.valid(texts)
-        is_misfit = np.array([each is None for each in found] + [False])[which]
+        is_misfit = np.array([row_shape is None for row_shape in found] + [False])[which]
         if len(rows := np.flatnonzero(is_misfit)):
             problem = (
-                f"is {shown(texts[rows[0]].as_py())}, which is not {shape_text(column.shape)} "
+                f"is {quoted(texts[rows[0]].as_py())}, which is not {shape_text(column.shape)} "
                 "numbers in brackets."
             )
             raise Misfits(problem, rows)
         no_sizes = (0,) * len(column.shape)
-        shapes = np.array([each or no_sizes for each in (*found, None)], np.int64)[which]
+        shapes = np.array([row_shape or no_sizes for row_shape in (*found, None)], np.int64)[which]
         words = pc.split_pattern_regex(texts, f"[{_BETWEEN}]+").flatten()
         words = pc.utf8_lower(words.filter(pc.not_equal(words, "")))
-        with in_rows(lambda at: np.searchsorted(np.cumsum(shapes.prod(1)), at, "right")):
+        with in_rows(lambda index: np.searchsorted(np.cumsum(shapes.prod(1)), index, "right")):
             values = _numbers(words, column.value_type)
         return narrowed(Ragged(values, shapes, valid), column.shape)
 
@@ -133,7 +135,7 @@ def _numbers(words: pa.Array, value_type: pa.DataType) -> pa.Array:
             return words.cast(value_type)
     is_number = pc.match_substring_regex(words, _NUMBER)
     if dtype.kind != "f":  # Some word is no such value. Python compares the rest exactly.
-        listed = [_whole_number(each, dtype) for each in words.to_pylist()]
+        listed = [_whole_number(word, dtype) for word in words.to_pylist()]
         values = pa.array(listed, value_type)
         is_lost = ~flat.valid(values)
     else:
@@ -143,7 +145,7 @@ def _numbers(words: pa.Array, value_type: pa.DataType) -> pa.Array:
         is_infinite = flat.numbers(pc.match_substring(words, "inf"))
         is_lost = ~flat.numbers(is_number) | (np.isinf(flat.numbers(values)) & ~is_infinite)
     if len(places := np.flatnonzero(is_lost & flat.valid(words))):
-        raise Misfits(f"holds {shown(words[places[0]].as_py())}, which is not a {dtype}.", places)
+        raise Misfits(f"holds {quoted(words[places[0]].as_py())}, which is not a {dtype}.", places)
     return values
 
 

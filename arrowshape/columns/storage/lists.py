@@ -118,17 +118,18 @@ def _ragged(array: pa.Array, shape: Shape) -> Ragged:
         if shape[axis] is None:
             shapes[owners, axis] = lengths
         if len(wrong := np.flatnonzero((lengths != shapes[owners, axis]) | ~flat.valid(lists))):
-            at = wrong[0]
+            index = wrong[0]
             raise Misfits(
                 f"is not a tensor of {shape_text(shape)}: on axis {axis}, one of its lists is null "
-                f"or has a length of {lengths[at]} where {shapes[owners[at], axis]} is needed.",
+                f"or has a length of {lengths[index]} where {shapes[owners[index], axis]} is "
+                "needed.",
                 owners[wrong],
             )
         holders, lists = owners, lists.flatten()
         owners = np.repeat(owners, lengths * (axis < last_open))
     if inner := fixed_sizes(shape[last_open + 1 :]):
         is_fixed = _all_fixed(lists.type) and len(lists)
-        with in_rows(lambda at: holders[np.searchsorted(np.cumsum(lengths), at, "right")]):
+        with in_rows(lambda index: holders[np.searchsorted(np.cumsum(lengths), index, "right")]):
             rows = (
                 read_fixed_lists(lists) if is_fixed else _rows(lists, inner, shape, last_open + 1)
             )

@@ -14,7 +14,7 @@ from arrowshape.columns.rows import Rows
 from arrowshape.columns.storage.base import DECODE_FIRST, ColumnType, Storage
 from arrowshape.columns.storage.binary import Bytes
 from arrowshape.columns.storage.fixed import without_views
-from arrowshape.errors import printable, shown
+from arrowshape.errors import printable, quoted
 from arrowshape.types import value_types
 
 
@@ -48,7 +48,7 @@ class Scalars(Storage):
                 'To make vectors of plain numbers, use arrowshape.stack("a", "b"). If a .npy file '
                 "is one vector, save array[None], since its first axis counts the rows."
             )
-        kind = shown(str(column.value_type))
+        kind = quoted(str(column.value_type))
         return f"Wanted a column of tensors, arrays, lists or bytes, but its type is {kind}. {fix}"
 
     def describe(self, column: ColumnType) -> str:
@@ -80,13 +80,15 @@ class Struct(Storage):
         return pa.struct(zip(self.names, (field.arrow for field in self.fields), strict=True))
 
     def polars(self, column: ColumnType) -> pl.DataType:
-        return pl.Struct(dict(zip(self.names, (each.polars for each in self.fields), strict=True)))
+        return pl.Struct(
+            dict(zip(self.names, (field.polars for field in self.fields), strict=True))
+        )
 
     def missing_shape(self, column: ColumnType) -> str:
         if self.holds_image_files:
             return f"The column holds files, as bytes and a path. {DECODE_FIRST}"
         return (
-            f"Wanted a column of tensors, but this is a struct of {shown(list(self.names))}. Take "
+            f"Wanted a column of tensors, but this is a struct of {quoted(list(self.names))}. Take "
             "one with .struct.field(name), or join numbers with arrowshape.stack(...)."
         )
 

@@ -16,7 +16,7 @@ from arrowshape.columns.ragged import Ragged
 from arrowshape.columns.rows import Rows
 from arrowshape.columns.storage.base import ColumnType, Storage
 from arrowshape.columns.storage.fixed import Arrays, Flat, without_views
-from arrowshape.errors import Misfits, in_rows, shown
+from arrowshape.errors import Misfits, in_rows, quoted
 from arrowshape.support.limits import MAX_ELEMENTS
 from arrowshape.types import metadata
 from arrowshape.types.names import name_key
@@ -136,7 +136,7 @@ def narrowed(rows: Ragged, shape: Shape) -> Tensors:
 
 def wrong_shape(found: Sequence[int] | None, wanted: Shape) -> str:
     return (
-        f"has the shape {shown(found and tuple(found))}, but every row must be "
+        f"has the shape {quoted(found and tuple(found))}, but every row must be "
         f"{shape_text(wanted)}. Resize, crop or pad the rows."
     )
 

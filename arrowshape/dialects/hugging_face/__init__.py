@@ -8,7 +8,7 @@ from functools import partial
 from arrowshape.dialects.hugging_face import stages, timm
 from arrowshape.dialects.hugging_face.documents import Documents
 from arrowshape.dialects.hugging_face.processors import settings_of
-from arrowshape.errors import TensorError, prefixed, printable, shown
+from arrowshape.errors import TensorError, prefixed, printable, quoted
 from arrowshape.pipeline import Pipeline, amending
 from arrowshape.support import parsing
 from arrowshape.verbs.image.decode import WHITE, with_background
@@ -29,7 +29,7 @@ def huggingface(source: str | os.PathLike[str], *, decode: bool = False) -> Pipe
         `background`, lays clear pixels on white only if the processor does.
     """
     if not isinstance(source, str | os.PathLike):
-        raise TensorError(f"source must be a folder or a name on the hub, not {shown(source)}.")
+        raise TensorError(f"source must be a folder or a name on the hub, not {quoted(source)}.")
     decodes = parsing.flag(decode, "decode")
     with prefixed(printable(os.fspath(source))):
         steps, is_on_white = _published(Documents(source))

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from arrowshape.errors import TensorError, import_extra, shown
+from arrowshape.errors import TensorError, import_extra, quoted
 from arrowshape.support import parsing
 
 _MOST_BYTES = 1 << 24
@@ -28,7 +28,7 @@ class Documents:
         with path.open("rb") as file:
             document = parsing.load_json(file.read(_MOST_BYTES + 1), name, _MOST_BYTES)
         if not isinstance(document, dict):
-            raise TensorError(f"{name} should hold a JSON object, not {shown(document)}.")
+            raise TensorError(f"{name} should hold a JSON object, not {quoted(document)}.")
         return document
 
     def _fetched(self, name: str) -> Path | None:

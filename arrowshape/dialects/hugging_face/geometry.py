@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeAlias
 import numpy as np
 
 from arrowshape.engine.flow import Flow
-from arrowshape.errors import RowError, TensorError, shown
+from arrowshape.errors import RowError, TensorError, quoted
 from arrowshape.support import parsing
 from arrowshape.types.axes import with_sizes
 from arrowshape.verbs.arguments import Positive
@@ -58,7 +58,7 @@ def _dpt(height: Side, width: Side, down: int, across: int) -> Sides:
 
 def _janus(height: Side, width: Side, side: int, least: int) -> Sides:
     scale = side / np.maximum(height, width)
-    return [np.maximum(np.rint(each * scale), least) for each in (height, width)]
+    return [np.maximum(np.rint(length * scale), least) for length in (height, width)]
 
 
 def _pixtral(height: Side, width: Side, down: int, across: int, tall: int, wide: int) -> Sides:
@@ -68,7 +68,9 @@ def _pixtral(height: Side, width: Side, down: int, across: int, tall: int, wide:
 
 
 def _sam(height: Side, width: Side, side: int) -> Sides:
-    return [np.floor(each * (side / np.maximum(height, width)) + 0.5) for each in (height, width)]
+    return [
+        np.floor(length * (side / np.maximum(height, width)) + 0.5) for length in (height, width)
+    ]
 
 
 def _vilt(height: Side, width: Side, shortest: int) -> Sides:
@@ -78,13 +80,13 @@ def _vilt(height: Side, width: Side, shortest: int) -> Sides:
         np.where(height < width, scale * width, shortest),
     )
     cap = np.minimum(longest / np.maximum(*sides), 1)
-    return [np.floor(cap * each + 0.5) for each in sides]
+    return [np.floor(cap * operand + 0.5) for operand in sides]
 
 
 def _yolos(height: Side, width: Side, shortest: int, longest: int) -> Sides:
     tall, wide = (rule(height, width, shortest, longest) for rule in (_detr_scaled, _bounded))
-    sides = (np.where(width < height, *each) for each in zip(tall, wide, strict=True))
-    return [np.floor(each / _YOLOS_PATCH) * _YOLOS_PATCH for each in sides]
+    sides = (np.where(width < height, *pair) for pair in zip(tall, wide, strict=True))
+    return [np.floor(operand / _YOLOS_PATCH) * _YOLOS_PATCH for operand in sides]
 
 
 _RESIZES: dict[str, tuple[Callable[..., Sides], np.ufunc]] = {
@@ -100,12 +102,12 @@ _RESIZES: dict[str, tuple[Callable[..., Sides], np.ufunc]] = {
     "vilt": (_vilt, np.floor),
     "yolos": (_yolos, np.rint),
 }
-"""From a picture's height and width and the rule's numbers; and how that comes to a multiple."""
+"""From an image's height and width and the rule's numbers; and how that comes to a multiple."""
 
 _PADS: dict[str, Callable[..., Sides]] = {
     "least": lambda h, w, height, width: (np.maximum(h, height), np.maximum(w, width)),
     "square": lambda h, w: (np.maximum(h, w),) * 2,
-    "multiple": lambda h, w, step: [(each + step - 1) // step * step for each in (h, w)],
+    "multiple": lambda h, w, step: [(length + step - 1) // step * step for length in (h, w)],
 }
 
 
@@ -116,7 +118,7 @@ def _side(value: object, what: str) -> int:
 
 
 def _sides(value: object, what: str) -> tuple[int, ...]:
-    return () if value == () else tuple(_side(each, what) for each in parsing.items(value, what, 4))
+    return () if value == () else tuple(_side(item, what) for item in parsing.items(value, what, 4))
 
 
 Numbers: TypeAlias = Annotated[Sequence[int], _sides]
@@ -126,7 +128,7 @@ def _takes_its_numbers(arguments: Arguments) -> None:
     name, numbers = arguments["rule"], arguments["numbers"]
     rule = _PADS[name] if name in _PADS else _RESIZES[name][0]
     if (count := len(inspect.signature(rule).parameters) - 2) != len(numbers):
-        raise TensorError(f"This rule takes {count} numbers, not {shown(numbers)}.")
+        raise TensorError(f"This rule takes {count} numbers, not {quoted(numbers)}.")
 
 
 @verb
@@ -155,7 +157,7 @@ def transformers_resize(
 ) -> Flow:
     def target(*own: Side) -> Sides:
         sides, rounded = _RESIZES[rule]
-        return [rounded(each / multiple) * multiple for each in sides(*own, *numbers)]
+        return [rounded(length / multiple) * multiple for length in sides(*own, *numbers)]
 
     axes = height_and_width(flow.spec)
     if 0 in sizes_if_fixed(flow.spec, axes, target):
@@ -179,7 +181,7 @@ def transformers_pad(
     if colour:
         axis = spec.channel_axis
         if axis is None or spec.shape[axis] != len(colour):
-            raise TensorError("A colour needs an axis of three channels. Give it RGB pictures.")
+            raise TensorError("A colour needs an axis of three channels. Give it RGB images.")
         filler = np.reshape(colour, (-1, *[1] * (len(spec.shape) - axis - 1)))
     axes = tuple(height_and_width(spec))
     result = with_sizes(spec, dict(zip(axes, sizes_if_fixed(spec, axes, target), strict=True)))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from arrowshape.dialects.hugging_face.settings import IMAGENET_MEAN, IMAGENET_STD, Settings
-from arrowshape.errors import TensorError, shown
+from arrowshape.errors import TensorError, quoted
 
 
 class Processor(NamedTuple):
@@ -203,7 +203,7 @@ _ONLY_AS = {"data_format": "channels_first", "use_square_size": False, "do_pan_a
 def settings_of(given: object, config: Callable[[], dict[str, Any]]) -> ProcessorSettings:
     """`config` reads the model's own file, which is asked only if `given` names no processor."""
     if not isinstance(given, dict):
-        raise TensorError(f"image_processor should be a JSON object, not {shown(given)}.")
+        raise TensorError(f"image_processor should be a JSON object, not {quoted(given)}.")
     named = given.get("image_processor_type") or given.get("feature_extractor_type")
     processor = _processor({"image_processor_type": named} if named else config())
     defaults = _COMMON | processor.defaults
@@ -218,12 +218,14 @@ def settings_of(given: object, config: Callable[[], dict[str, Any]]) -> Processo
 
 def _processor(config: dict[str, Any]) -> Processor:
     if named := config.get("image_processor_type"):
-        spelled = _CLASS_NAME.fullmatch(str(named))
-        found, what = PROCESSORS.get(spelled[1] if spelled else ""), shown(named)
+        formatted = _CLASS_NAME.fullmatch(str(named))
+        found, what = PROCESSORS.get(formatted[1] if formatted else ""), quoted(named)
     else:
         kind = config.get("model_type")
-        fitting = (each for each in PROCESSORS.values() if kind in each.model_types.split())
-        found, what = next(fitting, None), f"of a {shown(kind)} model"
+        fitting = (
+            processor for processor in PROCESSORS.values() if kind in processor.model_types.split()
+        )
+        found, what = next(fitting, None), f"of a {quoted(kind)} model"
     if found is None:
         raise TensorError(
             f"The processor {what} is not one that arrowshape knows. It knows "

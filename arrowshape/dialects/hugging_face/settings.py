@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from arrowshape.errors import TensorError, printable, shown
+from arrowshape.errors import TensorError, printable, quoted
 from arrowshape.pipeline import Pipeline
 from arrowshape.support import parsing
 
@@ -49,7 +49,7 @@ class Settings:
 
     def unknown(self, keys: Iterable[str]) -> TensorError:
         listed = ", ".join(
-            f"{printable(key[:100])}={shown(self.optional(key))}" for key in list(keys)[:10]
+            f"{printable(key[:100])}={quoted(self.optional(key))}" for key in list(keys)[:10]
         )
         return TensorError(
             f"arrowshape does not know the setting {listed}, and will not guess. Write the steps "

@@ -144,12 +144,12 @@ def _resize(before: Pipeline, settings: ProcessorSettings) -> Pipeline:
 
 
 def _crop(before: Pipeline, settings: ProcessorSettings) -> Pipeline:
-    """A picture that is too small is padded with black, where resizing can make it so."""
+    """A image that is too small is padded with black, where resizing can make it so."""
     height, width = _height_and_width(settings, "crop_size")
     specs = (TensorSpec("uint8", (*sides, 3), "HWC", "RGB") for sides in _PROPORTIONS)
     try:
         resized = [fixed_sizes(before.output_spec(spec).shape) for spec in specs]
-    except RowError:  # Resizing leaves nothing of a narrow picture.
+    except RowError:  # Resizing leaves nothing of a narrow image.
         resized = [(0, 0)]
     if any(shape[0] < height or shape[1] < width for shape in resized):
         before = before.then(pipeline_of(transformers_pad.step("least", (height, width))))
@@ -159,7 +159,7 @@ def _crop(before: Pipeline, settings: ProcessorSettings) -> Pipeline:
 def _square(before: Pipeline, settings: ProcessorSettings) -> Pipeline:
     if settings.optional("image_mean") is None:
         raise settings.unknown(["image_mean"])
-    colour = [int(each * 255) for each in _by_channel(settings, "image_mean")]
+    colour = [int(mean * 255) for mean in _by_channel(settings, "image_mean")]
     step = transformers_pad.step("square", colour=colour)
     squared = before.reorder_channels("RGB").then(pipeline_of(step))
     if settings.processor.sizing != "janus" or not settings.is_on("do_resize"):
@@ -171,7 +171,7 @@ def _square(before: Pipeline, settings: ProcessorSettings) -> Pipeline:
 def _by_channel(settings: Settings, key: str) -> list[float]:
     value = settings[key]
     numbers = [
-        parsing.number(each, key) for each in (value if isinstance(value, list) else [value] * 3)
+        parsing.number(item, key) for item in (value if isinstance(value, list) else [value] * 3)
     ]
     if len(numbers) != 3:
         raise settings.unknown([key])
@@ -192,7 +192,7 @@ def _normalize(before: Pipeline, settings: ProcessorSettings, *, shifts: bool = 
 
 
 def _pad(before: Pipeline, settings: ProcessorSettings) -> Pipeline:
-    """With no size, a batch is padded to its largest picture, which leaves one picture as it is."""
+    """With no size, a batch is padded to its largest image, which leaves one image as it is."""
     if settings.optional("pad_size") is None:
         return before
     height, width = _height_and_width(settings, "pad_size")

@@ -13,7 +13,7 @@ from arrowshape.dialects.hugging_face.settings import (
     Settings,
     normalized,
 )
-from arrowshape.errors import TensorError, choices, shown
+from arrowshape.errors import TensorError, choices, quoted
 from arrowshape.pipeline import Pipeline
 from arrowshape.support import parsing
 
@@ -35,7 +35,7 @@ _WITHOUT_EFFECT = re.compile(
 def pipeline_for(config: dict[str, Any]) -> Pipeline:
     given = config.get("pretrained_cfg", config)
     if not isinstance(given, dict):
-        raise TensorError(f"pretrained_cfg should be a JSON object, not {shown(given)}.")
+        raise TensorError(f"pretrained_cfg should be a JSON object, not {quoted(given)}.")
     settings = Settings(given, _DEFAULTS)
     settings.check_known(_WITHOUT_EFFECT.fullmatch)
     filter, mode = settings["interpolation"], settings["crop_mode"]
@@ -46,7 +46,7 @@ def pipeline_for(config: dict[str, Any]) -> Pipeline:
         raise Settings({"input_size": sizes}, {}).unknown(["input_size"])
     if filter not in list(FILTERS.values()):
         raise TensorError(
-            f"interpolation={shown(filter)} is not known. {choices(filter, FILTERS.values())}"
+            f"interpolation={quoted(filter)} is not known. {choices(filter, FILTERS.values())}"
         )
     height, width = (math.floor(size / settings.share("crop_pct")) for size in sizes[1:])
     scaled: Any = {"H": height, "W": width} if mode == "squash" else {"shortest": height}

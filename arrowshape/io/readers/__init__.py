@@ -9,14 +9,14 @@ from contextlib import contextmanager
 import pyarrow as pa
 
 from arrowshape.errors import TensorError, prefixed
-from arrowshape.io import table_folders
-from arrowshape.io.file_rows import FileRows, is_picture_source
-from arrowshape.io.locations import Location, is_hidden
+from arrowshape.io.filesystem.locations import Location, is_hidden
+from arrowshape.io.readers import table_folders
 from arrowshape.io.readers.base import SUFFIXES, Source, reading
+from arrowshape.io.readers.file_rows import FileRows, is_image_source
+from arrowshape.io.readers.image_files import ImageFiles
 from arrowshape.io.readers.ipc import Ipc, starts_as_stream
 from arrowshape.io.readers.numpy import ArrayFiles, Npy, Npz
 from arrowshape.io.readers.parquet import Parquet
-from arrowshape.io.readers.pictures import Pictures
 
 _MARKER = re.compile(r"_(SUCCESS|started_\w+|committed_\w+|temporary)|.*_\$folder\$")
 _IN_FLIGHT = re.compile(
@@ -38,7 +38,7 @@ def open_source(
     """
     with prefixed(str(location)):
         if isinstance(location, FileRows):
-            yield ArrayFiles(location, columns[0]) if location.are_arrays else Pictures(location)
+            yield ArrayFiles(location, columns[0]) if location.are_arrays else ImageFiles(location)
             return
         if not location.is_file():
             problem = "It is not a regular file" if location.exists() else "There is no such file"
@@ -66,7 +66,7 @@ def is_aside(name: str) -> bool:
 
 
 def is_data(location: Location) -> bool:
-    if is_picture_source(location.path) or _IN_FLIGHT.search(location.path):
+    if is_image_source(location.path) or _IN_FLIGHT.search(location.path):
         return False
     if location.suffix in SUFFIXES:
         return True

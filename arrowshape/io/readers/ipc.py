@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from arrowshape.io.compaction import detached, own_bytes
-from arrowshape.io.locations import Location
+from arrowshape.io.filesystem.locations import Location
 from arrowshape.io.readers import ipc_headers
 from arrowshape.io.readers.base import Budget, Format, Source
 
@@ -34,26 +34,26 @@ class Ipc(Source):
         return pa.ipc.open_stream(source, options=options)
 
     def rows(self) -> int:
-        return sum(each.rows for each in self._headers)
+        return sum(header.rows for header in self._headers)
 
     @cached_property
     def _headers(self) -> list[ipc_headers.Header]:
         read = ipc_headers.of_file if self.format == "ipc file" else ipc_headers.of_stream
-        return [each for each in read(self._file) if each.kind == ipc_headers.RECORD_BATCH]
+        return [header for header in read(self._file) if header.kind == ipc_headers.RECORD_BATCH]
 
     @property
     def codec(self) -> str | None:
-        return next((each.codec for each in self._headers), None)
+        return next((header.codec for header in self._headers), None)
 
     def is_cheap_to_start(self) -> bool:
         # Compressed, a small batch may be a huge one.
         return not self._has_huge_batches() and (not self.codec or self._headers[0].rows < 1 << 12)
 
     def _has_huge_batches(self) -> bool:
-        return any(each.body_bytes > _HUGE_BATCH_BYTES for each in self._headers)
+        return any(header.body_bytes > _HUGE_BATCH_BYTES for header in self._headers)
 
     def batches(self, budget: Budget, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
-        mapped, stamp = self._mapped(), self._location.stamp()
+        mapped, signature = self._mapped(), self._location.signature()
         reader = self._open(mapped or self._file, columns)
         is_file = self.format == "ipc file"
         # A stream's batch is read whole, and the columns that are wanted would keep all of it.
@@ -69,7 +69,7 @@ class Ipc(Source):
                     else detached(batch.slice(start, step), copy=copies)
                 )
                 if mapped is not None:
-                    self._location.check_unchanged(stamp)  # A shortened map would crash.
+                    self._location.check_unchanged(signature)  # A shortened map would crash.
                     if hasattr(mmap, "MADV_DONTNEED"):
                         mapped.madvise(mmap.MADV_DONTNEED)
 
@@ -102,13 +102,13 @@ def starts_as_stream(file: pa.NativeFile) -> bool:
 
 def _validate(batch: pa.RecordBatch, checked: dict[int, Any]) -> None:
     """Unlike Parquet's, this reader trusts the file's offsets. A dictionary is checked once."""
-    for at, column in enumerate(batch.columns):
+    for index, column in enumerate(batch.columns):
         if isinstance(column, pa.DictionaryArray):
-            buffers = [each and each.address for each in column.dictionary.buffers()]
-            if at in checked and checked[at][0] == (buffers, len(column.dictionary)):
+            buffers = [buffer and buffer.address for buffer in column.dictionary.buffers()]
+            if index in checked and checked[index][0] == (buffers, len(column.dictionary)):
                 pa.DictionaryArray.from_arrays(
                     column.indices, column.dictionary
                 )  # Checks the indices.
                 continue
-            checked[at] = (buffers, len(column.dictionary)), column.dictionary
+            checked[index] = (buffers, len(column.dictionary)), column.dictionary
         column.validate(full=True)

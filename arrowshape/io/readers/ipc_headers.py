@@ -31,17 +31,17 @@ class _Flatbuffer:
         self._data = data
         self.root = self.read("I", 0)
 
-    def read(self, code: str, at: int) -> int:
+    def read(self, code: str, index: int) -> int:
         try:
-            return int(struct.unpack_from(f"<{code}", self._data, at)[0])
+            return int(struct.unpack_from(f"<{code}", self._data, index)[0])
         except struct.error:
             raise ValueError("a message's header is not one") from None
 
     def scalar(self, table: int, field: int, code: str) -> int:
-        return (at := self._place(table, field)) and self.read(code, at)
+        return (index := self._place(table, field)) and self.read(code, index)
 
     def child(self, table: int, field: int) -> int:
-        return (at := self._place(table, field)) and at + self.read("I", at)
+        return (index := self._place(table, field)) and index + self.read("I", index)
 
     def _place(self, table: int, field: int) -> int:
         layout, slot = table - self.read("i", table), 4 + 2 * field
@@ -70,8 +70,8 @@ def of_file(file: pa.NativeFile) -> Iterator[Header]:
     length = int.from_bytes(_bytes(file, end, 4), "little")
     footer = _Flatbuffer(_bytes(file, end - length, length))
     blocks = footer.child(footer.root, 3)
-    for at in range(blocks and footer.read("I", blocks)):
-        yield from islice(of_stream(file, footer.read("q", blocks + 4 + at * _BLOCK_BYTES)), 1)
+    for index in range(blocks and footer.read("I", blocks)):
+        yield from islice(of_stream(file, footer.read("q", blocks + 4 + index * _BLOCK_BYTES)), 1)
 
 
 def _bytes(file: pa.NativeFile, start: int, count: int) -> bytes:

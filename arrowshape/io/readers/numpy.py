@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from arrowshape.columns.ndarray import from_numpy
-from arrowshape.errors import TensorError, choices, prefixed, shown
-from arrowshape.io.archives import whole_zip
-from arrowshape.io.file_rows import FileRows
-from arrowshape.io.locations import Location
+from arrowshape.errors import TensorError, choices, prefixed, quoted
+from arrowshape.io.filesystem.locations import Location
+from arrowshape.io.readers.archives import whole_zip
 from arrowshape.io.readers.base import Budget, Source, reading
-from arrowshape.io.readers.pictures import path_text, read_file
+from arrowshape.io.readers.file_rows import FileRows
+from arrowshape.io.readers.image_files import path_text, read_file
 from arrowshape.support import batching
 from arrowshape.support.arrays import Array, DType
 from arrowshape.types.spec import TensorSpec
@@ -103,7 +103,7 @@ class Npz(_Arrays):
         for member in archive.infolist():
             name = member.filename.removesuffix(".npy")
             try:
-                with prefixed(f"The array {shown(name)}"):
+                with prefixed(f"The array {quoted(name)}"):
                     if name == member.filename or member.flag_bits & 1:
                         raise TensorError("It is not a plain .npy array.")
                     array = _Array(archive.open(member), member.file_size)
@@ -115,7 +115,7 @@ class Npz(_Arrays):
                 left.append(name)
         if columns and columns[0] not in arrays:
             raise TensorError(
-                f"There is no array {shown(columns[0])}. {choices(columns[0], arrays)}"
+                f"There is no array {quoted(columns[0])}. {choices(columns[0], arrays)}"
             )
         self.lengths = {name: int(array.shape[0]) for name, array in arrays.items()}
         if columns:
@@ -124,10 +124,10 @@ class Npz(_Arrays):
             ]
         if name := min(set(columns) & set(left), default=""):
             raise TensorError(
-                f"{shown(name)} and {shown(columns[0])} differ in length. Write each to a file "
+                f"{quoted(name)} and {quoted(columns[0])} differ in length. Write each to a file "
                 "of its own."
             )
-        self.left_behind = [f"the array {shown(name)}" for name in left]
+        self.left_behind = [f"the array {quoted(name)}" for name in left]
         super().__init__({name: array for name, array in arrays.items() if name not in left})
 
 
@@ -148,9 +148,9 @@ class ArrayFiles(Source):
                     f"Each file must hold numbers of one type, with as many axes as the others, "
                     f"but {file} holds {dtype} of {shape}. Convert it, or move it away."
                 )
-        sizes = [set(each) for each in zip(*(shape for _, shape in headers), strict=True)]
+        sizes = [set(sizes) for sizes in zip(*(shape for _, shape in headers), strict=True)]
         self._spec = TensorSpec(
-            headers[0][0], [each.pop() or None if len(each) == 1 else None for each in sizes]
+            headers[0][0], [size.pop() or None if len(size) == 1 else None for size in sizes]
         )
         self._row_bytes = np.array([math.prod(shape) * dtype.itemsize for dtype, shape in headers])
         self.schema = pa.schema({"path": pa.large_string(), column: self._spec.to_arrow()})
@@ -168,8 +168,8 @@ class ArrayFiles(Source):
     def batches_of(self, places: Array, budget: Budget) -> Iterator[pa.RecordBatch]:
         widths = np.maximum(self._row_bytes[places], budget.row_bytes)
         for start, stop in batching.cuts(len(widths), widths, budget.nbytes):
-            files = [self._files[at] for at in places[start:stop]]
-            arrays = [np.load(io.BytesIO(read_file(each))) for each in files]
+            files = [self._files[index] for index in places[start:stop]]
+            arrays = [np.load(io.BytesIO(read_file(file))) for file in files]
             values = [[*map(path_text, files)], from_numpy(arrays, spec=self._spec)]
             yield pa.record_batch(values, schema=self.schema)
 

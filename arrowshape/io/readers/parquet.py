@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from arrowshape.columns import flat
-from arrowshape.errors import TensorError, shown
+from arrowshape.errors import TensorError, quoted
 from arrowshape.io.readers.base import Budget, Source
 from arrowshape.support.arrays import Array
 
@@ -27,7 +27,9 @@ class Parquet(Source):
         self._file = self._open(coerce_int96_timestamp_unit=timestamp_unit)
         self.metadata = self._file.metadata
         self.schema = self._file.schema_arrow
-        self.leaves = [self.metadata.schema.column(at) for at in range(self.metadata.num_columns)]
+        self.leaves = [
+            self.metadata.schema.column(index) for index in range(self.metadata.num_columns)
+        ]
         self._widths = [
             1
             if "bitWidth=8" in str(leaf.logical_type)
@@ -49,14 +51,14 @@ class Parquet(Source):
 
     def row_bytes(self) -> int:
         groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
-        return max((each.total_byte_size // max(1, each.num_rows) for each in groups), default=0)
+        return max((group.total_byte_size // max(1, group.num_rows) for group in groups), default=0)
 
     @cached_property
     def sorting(self) -> tuple[pq.SortingColumn, ...]:
         """The order that every row group claims to be in."""
         groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
         first, *others = [group.sorting_columns for group in groups] or [()]
-        return tuple(first) if all(each == first for each in others) else ()
+        return tuple(first) if all(other == first for other in others) else ()
 
     def batches(self, budget: Budget, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
         for index in range(self.metadata.num_row_groups):
@@ -77,12 +79,12 @@ class Parquet(Source):
     def prepare(self, keys: Sequence[str] | None, *, prefers_microseconds: bool = False) -> None:
         """Choose a unit for INT96 timestamps. Nanoseconds wrap outside 1677 to 2262."""
         paths = [leaf.path for leaf in self.leaves if leaf.physical_type == "INT96"]
-        paths = [each for each in paths if _is_among(each, keys)]
+        paths = [path for path in paths if _is_among(path, keys)]
         if not paths:
             return
         coarse, wraps, is_fine = self._open(coerce_int96_timestamp_unit="us"), [], []
         for path in paths:
-            readers = (each.iter_batches(columns=[path]) for each in (self._file, coarse))
+            readers = (reader.iter_batches(columns=[path]) for reader in (self._file, coarse))
             for batches in zip(*readers, strict=True):
                 nanos, micros = (_timestamps(batch.column(0)) for batch in batches)
                 if (np.abs(micros) >= np.iinfo(np.int64).max // 1000).any():
@@ -91,8 +93,8 @@ class Parquet(Source):
                     is_fine.append(path)
         if wraps and is_fine:
             raise TensorError(
-                f"The column {shown(wraps[0])} has timestamps outside 1677 to 2262, and "
-                f"{shown(is_fine[0])} has nanoseconds, so no one unit keeps both. Round them to "
+                f"The column {quoted(wraps[0])} has timestamps outside 1677 to 2262, and "
+                f"{quoted(is_fine[0])} has nanoseconds, so no one unit keeps both. Round them to "
                 "microseconds first."
             )
         if wraps or (prefers_microseconds and not is_fine):
@@ -112,7 +114,7 @@ class Parquet(Source):
         )
         step = budget.rows(size, group.num_rows)
         schema = pa.schema(
-            [each for each in self.schema if columns is None or each.name in columns],
+            [field for field in self.schema if columns is None or field.name in columns],
             self.schema.metadata,
         )
         names = schema.names

@@ -12,7 +12,7 @@ import polars as pl
 import pyarrow as pa
 
 from arrowshape.columns.recognize import is_tensor_extension, spec_of
-from arrowshape.errors import TensorError, shown
+from arrowshape.errors import TensorError, quoted
 from arrowshape.io.tables.forms import as_schema
 from arrowshape.types import value_types
 
@@ -44,7 +44,7 @@ def check_convertible(given: pa.Schema, wanted: pa.Schema) -> None:
         if not _is_convertible(kind := given.field(field.name).type, field.type):
             fix = "Conform them to one spec" if _spec(kind) else "Cast one of them first"
             raise TensorError(
-                f"The column {shown(field.name)} is {kind} in these rows, and {field.type} in the "
+                f"The column {quoted(field.name)} is {kind} in these rows, and {field.type} in the "
                 f"others. {fix}."
             )
 
@@ -66,7 +66,7 @@ def _check_categories(column: pa.Table, field: pa.Field) -> None:
         pl.DataFrame(column).cast(pl.Schema(pa.schema([field])))
     except pl.exceptions.PolarsError as error:
         raise TensorError(
-            f"The column {shown(field.name)} is an Enum in the other rows, and these have a "
+            f"The column {quoted(field.name)} is an Enum in the other rows, and these have a "
             "category that it lacks. Write all rows with one Enum, or as strings."
         ) from error
 

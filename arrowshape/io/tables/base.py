@@ -16,8 +16,8 @@ import pyarrow as pa
 
 from arrowshape.columns.recognize import column_type, is_tensor_extension
 from arrowshape.errors import TensorError
-from arrowshape.io.access import Access
-from arrowshape.io.locations import Location
+from arrowshape.io.filesystem.access import Access
+from arrowshape.io.filesystem.locations import Location
 from arrowshape.io.readers.base import Budget
 from arrowshape.io.streams import ProducerError, write_in_background
 from arrowshape.io.tables.agreement import MEANINGFUL_KEYS, meaning_of
@@ -52,7 +52,7 @@ class DataFile(NamedTuple):
     """While this stays the same, so do its rows."""
 
 
-class Bounds(NamedTuple):
+class ColumnBounds(NamedTuple):
     """The least and the greatest value of a column in one file."""
 
     low: object
@@ -96,7 +96,7 @@ class Store:
                 for handle, data, deletions in self._files(columns)
             ]
 
-    def partition_bounds(self, file: DataFile) -> Mapping[str, Bounds]:
+    def partition_bounds(self, file: DataFile) -> Mapping[str, ColumnBounds]:
         """Say what the file's partition shows of its columns, in their stored types."""
         return {}
 
@@ -302,3 +302,29 @@ def batch_reader(schema: pa.Schema, tables: Iterable[pa.Table]) -> pa.RecordBatc
     return pa.RecordBatchReader.from_batches(
         schema, (batch for table in tables for batch in table.to_batches())
     )
+
+
+_S3_OPTIONS = {
+    "access_key": "aws_access_key_id",
+    "secret_key": "aws_secret_access_key",
+    "session_token": "aws_session_token",
+    "region": "aws_region",
+}
+
+
+def library_address(location: Location) -> tuple[str, dict[str, str] | None]:
+    """Give a path or a URI, and the storage options.
+
+    A URI goes as it was typed, since pyarrow's path lacks parts of it, such as an Azure account.
+    Only S3's keys and options are spelled otherwise than in pyarrow's URIs.
+    """
+    if location.is_local:
+        return location.absolute().path, None
+    if location.filesystem.type_name != "s3":
+        return location.uri, None
+    given = location.filesystem.__reduce__()[1][0]  # It has no attributes for these.
+    options = {theirs: given[ours] for ours, theirs in _S3_OPTIONS.items() if given.get(ours)}
+    if endpoint := given.get("endpoint_override"):
+        url = endpoint if "://" in endpoint else f"{given['scheme']}://{endpoint}"
+        options |= {"aws_endpoint": url, "allow_http": str(url.startswith("http:")).lower()}
+    return location.scheme + location.path, options

@@ -9,10 +9,10 @@ from typing import Any, Literal
 import polars as pl
 import pyarrow as pa
 
-from arrowshape.errors import TensorError, prefixed, shown
-from arrowshape.io.access import Access
+from arrowshape.errors import TensorError, prefixed, quoted
+from arrowshape.io.filesystem.access import Access
 from arrowshape.io.readers.base import Budget
-from arrowshape.io.scan import lazy_frame
+from arrowshape.io.readers.scan import lazy_frame
 from arrowshape.io.tables.agreement import check_convertible, conformed, meaning_of
 from arrowshape.io.tables.base import BOOKKEEPING, DIGEST_PREFIXES, Store, visible
 from arrowshape.io.tables.frames import Frame
@@ -55,7 +55,7 @@ def write_table(
     for name in schema.names:
         if not name or name.startswith(BOOKKEEPING):
             raise TensorError(
-                f"A table cannot have a column {shown(name)}, since scan_table would not give it "
+                f"A table cannot have a column {quoted(name)}, since scan_table would not give it "
                 "back. Rename it, or leave it out."
             )
     store.check_names(schema.names)
@@ -85,7 +85,7 @@ def _append(store: Store, schema: pa.Schema, tables: Iterable[pa.Table]) -> None
     with prefixed(f"Appending to {store.name}"):
         if set(schema.names) != set(present.names):
             raise TensorError(
-                f"It has the columns {shown(present.names)}, and the rows {shown(schema.names)}. "
+                f"It has the columns {quoted(present.names)}, and the rows {quoted(schema.names)}. "
                 "Select the same, or overwrite it."
             )
         check_convertible(schema, present)

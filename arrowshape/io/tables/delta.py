@@ -20,21 +20,21 @@ import pyarrow as pa
 from pyarrow import fs
 
 from arrowshape.errors import TensorError, import_extra, printable
-from arrowshape.io.access import Access
-from arrowshape.io.atomic import new_folder
-from arrowshape.io.locations import Location, local_location, located
+from arrowshape.io.filesystem.access import Access
+from arrowshape.io.filesystem.atomic import new_folder
+from arrowshape.io.filesystem.locations import Location, local_location, located
 from arrowshape.io.readers.base import Budget
 from arrowshape.io.readers.parquet import Parquet
 from arrowshape.io.spool import filtered
 from arrowshape.io.streams import write_in_background
-from arrowshape.io.tables.addresses import library_address
 from arrowshape.io.tables.base import (
     BOOKKEEPING,
-    Bounds,
+    ColumnBounds,
     CommitMetadata,
     DataFile,
     Store,
     batch_reader,
+    library_address,
     usual_row_bytes,
 )
 from arrowshape.io.tables.forms import as_schema, own_schema
@@ -81,9 +81,11 @@ class DeltaStore(Store):
             return sum(counts)
         return sum(len(rows) for file in files for rows in self.read(file, first, Budget()))
 
-    def partition_bounds(self, file: DataFile) -> Mapping[str, Bounds]:
+    def partition_bounds(self, file: DataFile) -> Mapping[str, ColumnBounds]:
         values = (file.handle or {}).get("partition") or {}
-        return {name: Bounds(value, value, is_constant=True) for name, value in values.items()}
+        return {
+            name: ColumnBounds(value, value, is_constant=True) for name, value in values.items()
+        }
 
     def is_same_table(self, other: Store) -> bool:
         return isinstance(other, DeltaStore) and (

@@ -29,7 +29,7 @@ from arrowshape.columns.storage.lists import read_flat_lists
 from arrowshape.columns.storage.variable import Variable, children, stored_like
 from arrowshape.engine.plans import plan
 from arrowshape.engine.steps import Chain
-from arrowshape.errors import RowError, TensorError, prefixed, shown
+from arrowshape.errors import RowError, TensorError, prefixed, quoted
 from arrowshape.io.compaction import retyped, without_view_types
 from arrowshape.support import parsing
 from arrowshape.support.arrays import Array
@@ -64,12 +64,12 @@ def own_field(field: pa.Field) -> pa.Field:
             )
         except (ValueError, LookupError, TypeError, OSError) as error:
             raise TensorError(
-                f"The column {shown(field.name)} has a damaged {TAG.decode()} ({error}). Remove "
+                f"The column {quoted(field.name)} has a damaged {TAG.decode()} ({error}). Remove "
                 "that from its metadata, and retype it."
             ) from error
     metadata, kind = dict(field.metadata or {}), field.type
     if is_tensor_extension(extension_name(field)):
-        with prefixed(f"Column {shown(field.name)}"):
+        with prefixed(f"Column {quoted(field.name)}"):
             column = column_type(field)
             kind = stored_like(column, column.spec).arrow
         metadata = {key: value for key, value in metadata.items() if key not in EXTENSION_KEYS}
@@ -105,7 +105,7 @@ def as_schema(rows: pa.Table | pa.RecordBatch, fields: pa.Schema, wanted: pa.Sch
     """Convert columns, which `fields` describes. Those that are missing are null."""
     columns = []
     for field in wanted:
-        with prefixed(f"Column {shown(field.name)}"):
+        with prefixed(f"Column {quoted(field.name)}"):
             if field.name in rows.schema.names:
                 convert = partial(converted, field=fields.field(field.name), kind=field.type)
                 chunks = [*each_chunk(convert, chunks_of(rows[field.name]))]
@@ -120,7 +120,9 @@ def converted(array: pa.Array, field: pa.Field, kind: pa.DataType) -> pa.Array:
         return array
     if array.null_count == len(array):
         return pa.nulls(len(array), kind)
-    is_tensor = [is_tensor_extension(extension_name(each)) for each in (field, pa.field("", kind))]
+    is_tensor = [
+        is_tensor_extension(extension_name(candidate)) for candidate in (field, pa.field("", kind))
+    ]
     if any(is_tensor):
         if is_tensor[0]:
             planned = plan(Chain(), column_type(field))
@@ -143,10 +145,10 @@ def converted(array: pa.Array, field: pa.Field, kind: pa.DataType) -> pa.Array:
     if pa.types.is_struct(kind) and pa.types.is_struct(array.type):
         found, nulls = children(array), array.is_null() if array.null_count else None
         parts = [
-            converted(found[each.name], _field_of(field, each.name, array), each.type)
-            if each.name in found
-            else pa.nulls(len(array), each.type)
-            for each in kind
+            converted(found[child.name], _field_of(field, child.name, array), child.type)
+            if child.name in found
+            else pa.nulls(len(array), child.type)
+            for child in kind
         ]
         return pa.StructArray.from_arrays(parts, fields=list(kind), mask=nulls)
     if value_types.is_list(kind) and value_types.is_list(array.type):
@@ -294,11 +296,11 @@ def _to_stored(rows: Tensors, column: ColumnType, kind: pa.DataType) -> pa.Array
     numbers = flat.numbers(values)
     data, lengths = numbers.view(np.uint8), counts * numbers.itemsize
     if values.null_count:  # Such a row is followed by a byte for each value: 1 if it is there.
-        marks, offsets = flat.valid(values), flat.offsets_of(counts)
-        has_nulls = np.diff(flat.offsets_of(~marks)[offsets]) > 0
+        mask, offsets = flat.valid(values), flat.offsets_of(counts)
+        has_nulls = np.diff(flat.offsets_of(~mask)[offsets]) > 0
         places = np.repeat(offsets[1:][has_nulls] * numbers.itemsize, counts[has_nulls])
         data, lengths = (
-            np.insert(data, places, marks[has_nulls.repeat(counts)]),
+            np.insert(data, places, mask[has_nulls.repeat(counts)]),
             lengths + has_nulls * counts,
         )
     buffers = [rows.validity, pa.py_buffer(flat.offsets_of(lengths)), pa.py_buffer(data)]
@@ -323,7 +325,7 @@ def _from_stored(array: pa.Array, column: ColumnType) -> Tensors:
 def _unpacked(binary: pa.Array, counts: Array, column: ColumnType) -> pa.Array:
     dtype, valid = NUMPY_TYPES[column.value_type], flat.valid(binary)
     data, offsets = end_to_end(binary)
-    widths, lengths, marks = counts * dtype.itemsize, np.diff(offsets), None
+    widths, lengths, mask = counts * dtype.itemsize, np.diff(offsets), None
     if (lengths != widths).any():
         has_nulls = valid & (lengths == widths + counts)
         if (row := flat.first(valid & ~has_nulls & (lengths != widths))) is not None:
@@ -331,12 +333,12 @@ def _unpacked(binary: pa.Array, counts: Array, column: ColumnType) -> pa.Array:
                 f"has {lengths[row]} bytes, but {column.spec} needs {widths[row]}. Mend it.", row
             )
         spans = np.column_stack([widths, lengths - widths]).ravel()
-        marks = np.ones(counts.sum(), bool)
-        marks[has_nulls.repeat(counts)] = data[
+        mask = np.ones(counts.sum(), bool)
+        mask[has_nulls.repeat(counts)] = data[
             np.column_stack([0 * valid, has_nulls]).ravel().astype(bool).repeat(spans)
         ]
         data = data[np.tile([True, False], len(valid)).repeat(spans)]
     values = flat.from_numbers(
-        np.require(data.view(dtype), requirements="A"), None if marks is None else flat.pack(marks)
+        np.require(data.view(dtype), requirements="A"), None if mask is None else flat.pack(mask)
     )
     return flat.large_lists(values, flat.offsets_of(counts), flat.validity_buffer(binary))

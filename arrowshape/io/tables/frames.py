@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from arrowshape.errors import TensorError, shown
+from arrowshape.errors import TensorError, quoted
 from arrowshape.io.compaction import own_bytes
 from arrowshape.io.readers.base import Budget
 from arrowshape.io.tables.base import usual_row_bytes
@@ -41,10 +41,10 @@ class Frame:
             frames = self._data.select(pl.selectors.by_name(columns)).collect_batches(
                 chunk_size=rows
             )
-            given = (each.to_arrow() for each in frames)
+            given = (frame.to_arrow() for frame in frames)
         else:
             given = (
-                each.select(columns) for each in ([self._data] if self.can_repeat else self._data)
+                frame.select(columns) for frame in ([self._data] if self.can_repeat else self._data)
             )
         for table in given:
             step = budget.rows(own_bytes(table), len(table))
@@ -61,6 +61,7 @@ def _arrow_schema(schema: pl.Schema) -> pa.Schema:
             )
         except pa.ArrowInvalid:
             raise TensorError(
-                f"The column {shown(name)} is {dtype}, which Arrow lacks. Cast it, or leave it out."
+                f"The column {quoted(name)} is {dtype}, which Arrow lacks. Cast it, or leave it "
+                "out."
             ) from None
     return pa.schema(fields)

@@ -11,13 +11,13 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from arrowshape.errors import TensorError, import_extra, printable, shown
-from arrowshape.io.access import Access
-from arrowshape.io.locations import local_location
+from arrowshape.errors import TensorError, import_extra, printable, quoted
+from arrowshape.io.filesystem.access import Access
+from arrowshape.io.filesystem.locations import local_location
 from arrowshape.io.readers.base import Budget
 from arrowshape.io.streams import joined_tables, write_in_background
 from arrowshape.io.tables.agreement import meaning_of
-from arrowshape.io.tables.base import Bounds, DataFile, Store
+from arrowshape.io.tables.base import ColumnBounds, DataFile, Store
 from arrowshape.io.tables.forms import TAG, loses_nulls_in_iceberg, own_field
 from arrowshape.io.tables.patches import Patch
 from arrowshape.types import value_types
@@ -44,7 +44,7 @@ class IcebergStore(Store):
     def count(self) -> int:
         return int(self._table.scan().count())
 
-    def partition_bounds(self, file: DataFile) -> Mapping[str, Bounds]:
+    def partition_bounds(self, file: DataFile) -> Mapping[str, ColumnBounds]:
         from_bytes = import_extra("pyiceberg.conversions", "iceberg").from_bytes
         data_file, bounds = file.handle.file, {}
         columns = {field.field_id: field for field in self._table.schema().fields}
@@ -57,10 +57,10 @@ class IcebergStore(Store):
             ]
             if str(partition.transform) == "identity":
                 value = data_file.partition[position]
-                bounds[column.name] = Bounds(value, value, is_constant=True)
+                bounds[column.name] = ColumnBounds(value, value, is_constant=True)
             elif str(partition.transform) in _TRANSFORMS_OF_TIME and None not in ends:
                 low, high = (from_bytes(column.field_type, end) for end in ends)
-                bounds[column.name] = Bounds(low, high, is_constant=False)
+                bounds[column.name] = ColumnBounds(low, high, is_constant=False)
         return bounds
 
     def is_same_table(self, other: Store) -> bool:
@@ -195,7 +195,7 @@ class IcebergStore(Store):
         for partition in self._table.spec().fields:
             if (name := self._table.schema().find_column_name(partition.source_id)) in names:
                 raise TensorError(
-                    f"{self.name} is partitioned by {shown(name)}, so that column must stay, as "
+                    f"{self.name} is partitioned by {quoted(name)}, so that column must stay, as "
                     f"{self.schema.field(name).type}. Give it in that type."
                 )
 
@@ -208,7 +208,7 @@ def _version_of(metadata: Any) -> object:
 def _check_lists(array: pa.Array, column: str) -> None:
     if loses_nulls_in_iceberg(array.type) and array.null_count:
         raise TensorError(
-            f"pyiceberg would write the null lists in {shown(column)} as empty ones. Fill them, "
+            f"pyiceberg would write the null lists in {quoted(column)} as empty ones. Fill them, "
             "or let write_table make the table's columns with mode='overwrite'."
         )
     if pa.types.is_struct(array.type):

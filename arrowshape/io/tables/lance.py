@@ -12,17 +12,17 @@ import pyarrow as pa
 
 from arrowshape.columns import flat
 from arrowshape.columns.rows import Rows
-from arrowshape.errors import TensorError, import_extra, printable, shown
-from arrowshape.io.access import Access
-from arrowshape.io.atomic import new_folder
-from arrowshape.io.locations import Location, local_location
+from arrowshape.errors import TensorError, import_extra, printable, quoted
+from arrowshape.io.filesystem.access import Access
+from arrowshape.io.filesystem.atomic import new_folder
+from arrowshape.io.filesystem.locations import Location, local_location
 from arrowshape.io.readers.base import Budget
-from arrowshape.io.tables.addresses import library_address
 from arrowshape.io.tables.base import (
     CommitMetadata,
     DataFile,
     Store,
     batch_reader,
+    library_address,
     usual_row_bytes,
 )
 from arrowshape.io.tables.lance_patches import FRAGMENT_BYTES, LancePatcher, field_ids_of
@@ -76,7 +76,7 @@ class LanceStore(Store):
         for name in names:
             if {"`", "."} & set(name) or name in ("_rowid", "_rowaddr", "_rowoffset"):
                 raise TensorError(
-                    f"A Lance table cannot have a column {shown(name)}: a name may hold no dot or "
+                    f"A Lance table cannot have a column {quoted(name)}: a name may hold no dot or "
                     "backtick, and Lance keeps some for itself. Rename it."
                 )
 

@@ -6,8 +6,8 @@ import os
 from typing import Any, cast
 
 from arrowshape.errors import TensorError
-from arrowshape.io import table_folders
-from arrowshape.io.locations import Location, located
+from arrowshape.io.filesystem.locations import Location, located
+from arrowshape.io.readers import table_folders
 from arrowshape.io.tables.base import Store
 from arrowshape.io.tables.delta import DeltaStore
 from arrowshape.io.tables.iceberg import IcebergStore

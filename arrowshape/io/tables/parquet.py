@@ -15,16 +15,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from arrowshape.errors import prefixed
-from arrowshape.io import parquet_options, user_cache
-from arrowshape.io.access import Access
-from arrowshape.io.atomic import atomically, paced, remove_leftovers
-from arrowshape.io.locations import Location, settled_stamp
+from arrowshape.io.filesystem import user_cache
+from arrowshape.io.filesystem.access import Access
+from arrowshape.io.filesystem.atomic import atomically, paced, remove_leftovers
+from arrowshape.io.filesystem.locations import Location, settled_signature
 from arrowshape.io.readers.base import Budget, reading
 from arrowshape.io.readers.parquet import Parquet
 from arrowshape.io.streams import joined_tables, write_in_background
 from arrowshape.io.tables.base import BOOKKEEPING, CommitMetadata, DataFile, Store
 from arrowshape.io.tables.forms import as_schema
 from arrowshape.io.tables.patches import Patch
+from arrowshape.io.writers import parquet_options
 from arrowshape.support import batching
 
 _COMMIT_ID = "arrowshape.commit"
@@ -41,7 +42,7 @@ class ParquetStore(Store):
             return
         with prefixed(self.name), reading():
             # In this order, a file that is replaced meanwhile has a signature that no other has.
-            self._signature = settled_stamp(table)
+            self._signature = settled_signature(table)
             self._file = table.open()  # On a disk it stays this version, if it is replaced.
             self._check_unchanged()
             footer = Parquet(self._file)
@@ -148,7 +149,7 @@ class ParquetStore(Store):
         super().write_sidecar(name, data)
 
     def _check_unchanged(self) -> None:
-        if not self.location.is_file() or self.location.stamp() != self._signature:
+        if not self.location.is_file() or self.location.signature() != self._signature:
             raise self._conflict()
 
 

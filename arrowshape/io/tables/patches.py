@@ -27,7 +27,7 @@ def key_digests(rows: pa.Table, key: Sequence[str]) -> Digests:
     return digests((rows[name] for name in key), seed, len(rows))
 
 
-class Rows(Protocol):
+class AddedRows(Protocol):
     """Whole rows, which are read as they are needed."""
 
     @property
@@ -58,7 +58,7 @@ class Patch:
     removed: DigestIndex
     updates: Sequence[Update]
     """Where two have a value for one cell, the later holds."""
-    added: Rows
+    added: AddedRows
     touched: Collection[bytes]
     """The signatures of the files that hold a row which is removed or updated."""
     emptied: Collection[bytes]

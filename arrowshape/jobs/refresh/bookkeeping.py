@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from arrowshape.columns.digests import Digests, digests, seed_of
-from arrowshape.errors import TensorError, shown
+from arrowshape.errors import TensorError, quoted
 from arrowshape.io.tables.agreement import type_text
 from arrowshape.io.tables.base import DIGEST_PREFIXES, ROW, visible
 from arrowshape.jobs.refresh.features import Feature
@@ -140,7 +140,7 @@ class Layout:
                     "Leave it out of drop" if name in job.drop else "Give the feature another name"
                 )
                 raise TensorError(
-                    f"{job.target.name} has a column {shown(name)} that no refresh wrote in "
+                    f"{job.target.name} has a column {quoted(name)} that no refresh wrote in "
                     f"place. {fix}."
                 )
         self.features = {name: stored[name] for name in sorted(named)}
@@ -154,7 +154,7 @@ class Layout:
     def _sort_by_key(self, stored: Mapping[str, StoredFeature]) -> None:
         job, key = self._job, self.described.get("key")
         if key != list(job.key) or not set(job.key) <= set(self.schema.names):
-            reason = f"its key is {shown(key)}" if key else "no refresh wrote them"
+            reason = f"its key is {quoted(key)}" if key else "no refresh wrote them"
             raise TensorError(
                 f"{job.target.name} holds rows and is not this job's: {reason}. Give a new target."
             )
@@ -171,7 +171,7 @@ class Layout:
         self._others.sort(key=self.schema.names.index)
 
     def _problem_with(self, name: str, feature: StoredFeature | None) -> str:
-        holds = f"{self._job.target.name} holds the column {shown(name)}"
+        holds = f"{self._job.target.name} holds the column {quoted(name)}"
         if feature is None:
             return (
                 f"{holds}, which no refresh wrote, and which would be null in new rows. Drop it "
@@ -181,7 +181,7 @@ class Layout:
             return f"{holds}, a feature of a job that runs in place. Leave it to that job."
         return (
             f"{holds}, which features lacks, and which would be left stale. Add it to features, "
-            f"or pass drop=[{shown(name)}] to drop it from the table."
+            f"or pass drop=[{quoted(name)}] to drop it from the table."
         )
 
 

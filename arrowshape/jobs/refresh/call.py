@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from arrowshape.errors import TensorError, choices, shown
-from arrowshape.io.atomic import check_writable
+from arrowshape.errors import TensorError, choices, quoted
+from arrowshape.io.filesystem.atomic import check_writable
 from arrowshape.io.tables.base import BOOKKEEPING
 from arrowshape.io.tables.opening import opened_table
 from arrowshape.jobs import removals
@@ -121,7 +121,7 @@ def _check_source_has(present: Sequence[str], key: Sequence[str], carried: Seque
         raise TensorError(f"Pass key, the column that tells rows apart. {choices(None, present)}")
     for name in (*key, *carried):
         if name not in present:
-            raise TensorError(f"The source has no column {shown(name)}. {choices(name, present)}")
+            raise TensorError(f"The source has no column {quoted(name)}. {choices(name, present)}")
 
 
 def _check_target_names(job: Job) -> None:
@@ -130,12 +130,12 @@ def _check_target_names(job: Job) -> None:
     for name in names:
         if spellings[name.casefold()] > 1 or name.startswith(BOOKKEEPING):
             raise TensorError(
-                f"The target cannot have a column {shown(name)}: the name is taken. Rename one."
+                f"The target cannot have a column {quoted(name)}: the name is taken. Rename one."
             )
     for name in job.drop:
         if name in names or name.startswith(BOOKKEEPING):
             raise TensorError(
-                f"drop names {shown(name)}, which the target is also to hold. Leave it out of "
+                f"drop names {quoted(name)}, which the target is also to hold. Leave it out of "
                 "drop, or of key, columns and features."
             )
     job.target.check_names(job.definitions if job.is_in_place else names)

@@ -12,12 +12,12 @@ import pyarrow as pa
 
 from arrowshape.columns.digest_index import DigestIndex, concatenated
 from arrowshape.columns.digests import Digests, as_column, from_column
-from arrowshape.io.access import Access, access_for
+from arrowshape.io.filesystem.access import Access, access_for
 from arrowshape.io.spool import Spool, filtered
 from arrowshape.io.streams import read_ahead
 from arrowshape.io.tables.base import ROW, Store
 from arrowshape.io.tables.patches import Patch, Update
-from arrowshape.jobs.file_tasks import Progress
+from arrowshape.jobs.files.tasks import Progress
 from arrowshape.jobs.refresh.bookkeeping import Layout, digest_name, digest_words
 from arrowshape.jobs.refresh.comparison import IS_CARRIED_STALE, KEY_DIGEST, Comparison
 from arrowshape.jobs.refresh.computing import Computing, Window

@@ -16,13 +16,13 @@ import pyarrow as pa
 from arrowshape.columns import flat
 from arrowshape.columns.digest_index import DigestIndex, are_equal, concatenated
 from arrowshape.columns.digests import Digests, as_column, digests, seed_of
-from arrowshape.errors import TensorError, prefixed, shown
+from arrowshape.errors import TensorError, prefixed, quoted
 from arrowshape.io.spool import filtered
 from arrowshape.io.tables.agreement import conformed
 from arrowshape.io.tables.base import BOOKKEEPING, ROW, DataFile
 from arrowshape.io.tables.patches import key_digests
 from arrowshape.jobs import removals
-from arrowshape.jobs.file_tasks import Progress
+from arrowshape.jobs.files.tasks import Progress
 from arrowshape.jobs.refresh.bookkeeping import Layout, carried_digests
 from arrowshape.jobs.refresh.cache import Cache, FileFacts
 from arrowshape.jobs.refresh.features import Feature
@@ -155,7 +155,7 @@ class Comparison:
         """Look the rows up in the target, and mark them there as present."""
         if name := next((name for name in self._job.key if rows[name].null_count), None):
             raise TensorError(
-                f"The key {shown(name)} is null in some of the source's rows. Drop or fill them."
+                f"The key {quoted(name)} is null in some of the source's rows. Drop or fill them."
             )
         keys = self._key_digests(rows)
         target_rows = self._target.index.find(keys)
@@ -191,24 +191,24 @@ class Comparison:
             if job.is_in_place
             else carried_digests(copied, job.carried)
         )
-        marks = {IS_CARRIED_STALE: where_held(target.carried[held] != carried[is_held])}
+        masks = {IS_CARRIED_STALE: where_held(target.carried[held] != carried[is_held])}
         for name, of_rows in inputs.items():
             is_same = are_equal(target.current_inputs(name, held), of_rows[is_held])
-            marks[is_stale_column(name)] = where_held(~is_same)
-        differs = np.logical_or.reduce([*marks.values()])
+            masks[is_stale_column(name)] = where_held(~is_same)
+        differs = np.logical_or.reduce([*masks.values()])
         self._count(len(rows) - len(held), keys.target_rows[differs])
-        marks[IS_NEW] = ~is_held | where_held(target.is_repeated[held])
+        masks[IS_NEW] = ~is_held | where_held(target.is_repeated[held])
         self.is_updated[keys.target_rows[differs]] = True
         columns = {
             **dict(zip(copied.column_names, copied.columns, strict=True)),
             **{input_column(name): rows[name] for name in self._inputs},
             **{input_digest_column(name): as_column(of_rows) for name, of_rows in inputs.items()},
-            **{name: flat.from_numbers(mask) for name, mask in marks.items()},
+            **{name: flat.from_numbers(mask) for name, mask in masks.items()},
             ROW: flat.from_numbers(carried),
             KEY_DIGEST: as_column(keys.digests),
         }
         checksums = row_checksums(keys.digests, carried, [*inputs.values()])
-        return pa.table(columns), differs | marks[IS_NEW], checksums
+        return pa.table(columns), differs | masks[IS_NEW], checksums
 
     def _count(self, added: int, changed_rows: Array) -> None:
         if self._job.is_in_place:  # A row is new if it has none of the features yet.
@@ -261,7 +261,7 @@ class Comparison:
             )
             if (is_outdated := self.is_absent & (recipes != 0) & is_other).any():
                 raise TensorError(
-                    f"The feature {shown(name)} has another pipeline, model or input than the one "
+                    f"The feature {quoted(name)} has another pipeline, model or input than the one "
                     f'that made its values in {is_outdated.sum():,} rows that missing="keep" would '
                     f"keep, such as the row whose key is {target.a_key_among(is_outdated)!r}. Send "
                     "those rows too, or give the feature a new name. A model in memory needs a "
@@ -270,7 +270,7 @@ class Comparison:
         lost = [name for name in self._layout.carried if name not in {*job.carried, *job.drop}]
         if lost and self.is_absent.any():
             raise TensorError(
-                f"{job.target.name} holds the column {shown(lost[0])}, whose values in the rows "
+                f"{job.target.name} holds the column {quoted(lost[0])}, whose values in the rows "
                 'that missing="keep" keeps would be lost. Name it in columns, or in drop.'
             )
 

@@ -18,8 +18,8 @@ import pyarrow as pa
 from arrowshape.columns import flat
 from arrowshape.columns.digest_index import DigestIndex
 from arrowshape.columns.digests import Digests, from_column
-from arrowshape.columns.texts import text_lengths
-from arrowshape.errors import RowError, TensorError, shown
+from arrowshape.columns.flat import text_lengths
+from arrowshape.errors import RowError, TensorError, quoted
 from arrowshape.io.readers.base import Budget
 from arrowshape.io.spool import filtered, in_original_order, taken
 from arrowshape.io.streams import joined_tables
@@ -222,6 +222,6 @@ class Computing:
                 if isinstance(error, RowError)
                 else f"It fails on the row whose key is {key!r}, also alone. {error}"
             )
-        named = TensorError(f"The feature {shown(feature.name)}: {problem}")
+        named = TensorError(f"The feature {quoted(feature.name)}: {problem}")
         named.__cause__ = error.__cause__
         return named

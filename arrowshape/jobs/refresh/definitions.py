@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from arrowshape.engine.steps import Step
 from arrowshape.engine.tables import field_path
-from arrowshape.errors import TensorError, prefixed, shown
+from arrowshape.errors import TensorError, prefixed, quoted
 from arrowshape.pipeline import Pipeline, steps_of
 from arrowshape.support import parsing
 from arrowshape.verbs import saved
@@ -33,12 +33,12 @@ def parse_definitions(features: object, *, may_be_empty: bool) -> dict[str, Defi
     wanted = "a pair of a source column, or a list of them, and a pipeline"
     if not isinstance(features, Mapping) or not (features or may_be_empty):
         raise TensorError(
-            f"features must map one or more names to {wanted}, but is {shown(features)}."
+            f"features must map one or more names to {wanted}, but is {quoted(features)}."
         )
     definitions = {}
     for name, pair in features.items():
         if not isinstance(pair, tuple | list) or len(pair) != 2:
-            raise TensorError(f"The feature {shown(name)} must be {wanted}, not {shown(pair)}.")
+            raise TensorError(f"The feature {quoted(name)} must be {wanted}, not {quoted(pair)}.")
         steps_of(pair[1]).forget()
         definition = Definition(parsing.names(pair[0], "a feature's column"), pair[1])
         definitions[parsing.name(name, "each feature's name")] = definition
@@ -62,11 +62,11 @@ def source_columns(definitions: Mapping[str, Definition], source: pa.Schema) -> 
                     continue
                 if later := named_feature(input_name, definitions):
                     raise TensorError(
-                        f"The feature {shown(name)} is made from {shown(later)}, which is no "
+                        f"The feature {quoted(name)} is made from {quoted(later)}, which is no "
                         "column of the source and no earlier feature. Put each feature after "
                         "those that it is made from."
                     )
-            with prefixed(f"The feature {shown(name)}"):
+            with prefixed(f"The feature {quoted(name)}"):
                 columns.append(source[field_path(list(source), input_name)[0]].name)
         earlier.append(name)
     return list(dict.fromkeys(columns))
@@ -89,4 +89,4 @@ def _readable(step: Step, model_labels: Iterator[str]) -> object:
         return {"verb": step.verb.name, "model": next(model_labels), **options}
     if step.nbytes < _LONGEST_STEP and len(text := saved.dump([step])) < _LONGEST_STEP:
         return json.loads(text)["steps"][0]
-    return {"verb": step.verb.name, "abridged": step.spelled()}
+    return {"verb": step.verb.name, "abridged": step.formatted()}

@@ -7,7 +7,7 @@ from typing import Protocol
 
 import pyarrow as pa
 
-from arrowshape.errors import TensorError, shown
+from arrowshape.errors import TensorError, quoted
 from arrowshape.jobs.on_ray import Actors
 from arrowshape.jobs.refresh.definitions import Definition
 from arrowshape.jobs.refresh.features import Computed, Failed, Feature
@@ -91,7 +91,7 @@ class _FeatureComputer:
             feature = Feature(name, self._definitions[name], rows.schema, {})
             if feature.file_digests != self._file_digests[name]:
                 raise TensorError(
-                    f"A worker has another file for the model of {shown(name)} than the run "
+                    f"A worker has another file for the model of {quoted(name)} than the run "
                     "started with. Give every node the same file, and run the job again."
                 )
             self._features[name] = feature

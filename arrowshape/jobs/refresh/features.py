@@ -17,7 +17,7 @@ import pyarrow as pa
 from arrowshape.columns.digests import Digests, as_column, digests, seed_of
 from arrowshape.columns.results import row_bytes_of
 from arrowshape.engine.tables import TableJob, column_at, field_at, field_path
-from arrowshape.errors import RowError, TensorError, prefixed, shown
+from arrowshape.errors import RowError, TensorError, prefixed, quoted
 from arrowshape.io.tables.agreement import type_text
 from arrowshape.io.tables.base import BOOKKEEPING
 from arrowshape.io.tables.forms import as_schema, own_field
@@ -52,7 +52,7 @@ class Feature:
         steps = steps_of(definition.pipeline)
         made = {other: feature for other, feature in earlier.items() if other not in source.names}
         available = pa.schema([*source, *(feature.field for feature in made.values())])
-        with prefixed(f"The feature {shown(name)}"):
+        with prefixed(f"The feature {quoted(name)}"):
             self._holds = [step["model"].hold() for step in steps if step.resources]
             description = receipts.described(definition.pipeline, in_full=True)
             paths = [field_path(list(available), given) for given in definition.input_names]
@@ -118,7 +118,7 @@ class Feature:
             return Failed(error, error.row)
         except TensorError as error:
             return Failed(error, self._row_that_fails_alone(rows))
-        with prefixed(f"The feature {shown(self.name)}"):
+        with prefixed(f"The feature {quoted(self.name)}"):
             for hold in self._holds:
                 hold.check_is_intact()
         values = as_schema(result, result.schema, pa.schema([self.field]))

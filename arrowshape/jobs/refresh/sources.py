@@ -15,17 +15,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arrowshape.errors import TensorError, shown
+from arrowshape.errors import TensorError, quoted
 from arrowshape.io import readers
-from arrowshape.io.archives import is_archive
-from arrowshape.io.file_rows import is_pattern
-from arrowshape.io.file_systems import WILDCARD
-from arrowshape.io.locations import Location, all_located
-from arrowshape.io.partitions import partition_columns
+from arrowshape.io.filesystem.backends import WILDCARD
+from arrowshape.io.filesystem.locations import Location, all_located
+from arrowshape.io.readers.archives import is_archive
 from arrowshape.io.readers.base import Budget, reading
+from arrowshape.io.readers.file_rows import is_pattern
+from arrowshape.io.readers.image_files import ImageFiles, path_text
 from arrowshape.io.readers.numpy import ArrayFiles
-from arrowshape.io.readers.pictures import Pictures, path_text
-from arrowshape.io.sources import Resolved, resolve
+from arrowshape.io.readers.partitions import partition_columns
+from arrowshape.io.readers.sources import Resolved, resolve
 from arrowshape.io.spool import Spool
 from arrowshape.io.tables.agreement import conformed
 from arrowshape.io.tables.base import DataFile, Store, signature_of, visible
@@ -34,7 +34,7 @@ from arrowshape.io.tables.frames import Frame
 from arrowshape.io.tables.lance import LanceStore
 from arrowshape.io.tables.opening import table_in
 from arrowshape.jobs import overlap
-from arrowshape.jobs.null_columns import is_untyped
+from arrowshape.jobs.files.null_columns import is_untyped
 from arrowshape.jobs.refresh.definitions import Definition, named_feature
 from arrowshape.support import threads
 from arrowshape.support.arrays import Array
@@ -95,7 +95,7 @@ def open_source(
         overlap.check_sources(
             locations, resolved, target.location, is_one_file=target.flavour == "parquet"
         )
-    kind = {"data": _DataFiles, "images": _Images, "arrays": _Arrays}[resolved.kind]
+    kind = {"data": _DataFiles, "images": _Images, "arrays": _ArrayFiles}[resolved.kind]
     earlier = pa.schema([]) if target.stored is None else target.schema
     return kind(resolved, _common_folder(locations), inputs, earlier)
 
@@ -230,7 +230,7 @@ class _DataFiles(_Files):
             with readers.open_source(self.locations[number]) as source, reading():
                 if absent := set(columns) - set(source.schema.names):
                     raise TensorError(
-                        f"It has no column {shown(min(absent))}. Give files that agree."
+                        f"It has no column {quoted(min(absent))}. Give files that agree."
                     )
                 source.prepare(columns, prefers_microseconds=True)
                 own = pa.schema(own_field(source.schema.field(name)) for name in columns)
@@ -243,13 +243,13 @@ class _Images(_Files):
     own_key = "path"
 
     def _own_schema(self, inputs: Sequence[str]) -> pa.Schema:
-        return Pictures(self._resolved.as_rows()).schema
+        return ImageFiles(self._resolved.as_rows()).schema
 
     def _own_rows(
         self, numbers: Sequence[int], columns: Sequence[str], budget: Budget
     ) -> Iterator[tuple[pa.Table, Array]]:
         chosen = [self.locations[number] for number in numbers]
-        source, done = Pictures(replace(self._resolved.as_rows(), files=chosen)), 0
+        source, done = ImageFiles(replace(self._resolved.as_rows(), files=chosen)), 0
         for listing in source.listings():
             file_count = 1 if is_archive(chosen[done].path) else len(listing.paths)
             owners = np.broadcast_to(
@@ -266,7 +266,7 @@ class _Images(_Files):
                 owners = owners[len(batch) :]
 
 
-class _Arrays(_Files):
+class _ArrayFiles(_Files):
     own_key = "path"
 
     def _own_schema(self, inputs: Sequence[str]) -> pa.Schema:
@@ -307,7 +307,7 @@ def _common_folder(locations: Sequence[Location]) -> str:
 def _signatures(files: Sequence[Location], folder: str) -> list[bytes]:
     def signature(file: Location) -> bytes:
         try:
-            found = file.stamp()
+            found = file.signature()
         except OSError as error:
             raise TensorError(f"{file} cannot be read ({error}). Check the path.") from error
         if file.is_local:

@@ -22,9 +22,9 @@ import pyarrow as pa
 
 from arrowshape.columns.digests import Digests, as_column, from_column
 from arrowshape.errors import TensorError
-from arrowshape.io import user_cache
-from arrowshape.io.access import Access, access_for
-from arrowshape.io.locations import Location
+from arrowshape.io.filesystem import user_cache
+from arrowshape.io.filesystem.access import Access, access_for
+from arrowshape.io.filesystem.locations import Location
 from arrowshape.io.tables.base import Store, signature_of
 from arrowshape.jobs.refresh.features import Computed, Feature
 from arrowshape.jobs.refresh.job import Job

@@ -132,7 +132,7 @@ def _move_blocks(
     offsets = [code.integer(vectors, number) for number in range(vector_count)]
     origins = [code.variable(0) for _ in arrays]
 
-    # Each turn finds a block, and fetches it into the cache while it moves the block before.
+    # Each iteration finds a block, and fetches it into the cache while it moves the one before.
     with code.loop(code.variable(first), code.plus(last, 1)) as block:
         coming = _origins_of(code, block, levels, level_count, picks)
         source_ahead, target_ahead = (
@@ -169,9 +169,9 @@ def _origins_of(
     origins, rest = [code.variable(0) for _ in range(3)], code.variable(block)
     with code.counting(level_count) as level:
         row = code.plus(levels, level, 7 * 8)
-        turns, step, last_start, *strides, first_pick = (code.integer(row, n) for n in range(7))
-        start = code.least(code.mul(code.urem(code.load(rest), turns), step), last_start)
-        code.store(code.udiv(code.load(rest), turns), rest)
+        count, step, last_start, *strides, first_pick = (code.integer(row, n) for n in range(7))
+        start = code.least(code.mul(code.urem(code.load(rest), count), step), last_start)
+        code.store(code.udiv(code.load(rest), count), rest)
         for origin, stride in zip(origins, strides, strict=True):
             code.store(code.plus(code.load(origin), start, stride), origin)
         with code.if_then(code.icmp_signed(">=", first_pick, code.index(0))):

@@ -73,7 +73,7 @@ class Nest:
         channel = self.constant_start + grid(
             offsets(loop.constant, loop.size if loop.constant else 1) for loop in loops
         )
-        tables = [np.array(each.constants, self.target_type) for each in self.operations]
+        tables = [np.array(operation.constants, self.target_type) for operation in self.operations]
         return [table[channel] if len(table) > 1 else table.reshape(()) for table in tables]
 
 
@@ -97,7 +97,7 @@ def row_major_strides(shape: Sequence[int]) -> list[int]:
 
 
 def merged(loops: Iterable[Loop]) -> tuple[Loop, ...]:
-    """Drop loops of one turn, and join neighbours that continue each other."""
+    """Drop loops of one iteration, and join neighbours that continue each other."""
     result: list[Loop] = []
     for loop in loops:
         if loop.size == 1:

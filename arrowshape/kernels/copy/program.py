@@ -38,8 +38,8 @@ class Program:
     def mover(self, dtype: DType) -> Program:
         """Give the same moves, without conversions, for what travels beside the values."""
         moves = (
-            replace(each, source_type=dtype, target_type=dtype, operations=())
-            for each in self.nests
+            replace(nest, source_type=dtype, target_type=dtype, operations=())
+            for nest in self.nests
         )
         return program_for(tuple(moves))
 
@@ -72,11 +72,11 @@ class Program:
         across_rows, within_rows = (share, _alone) if self._scratch_rows else (_alone, share)
 
         def run_blocks(start: int, stop: int) -> bool:
-            # Nests take turns with two buffers, however many there are.
+            # Nests alternate between two buffers, however many there are.
             pair = [np.empty(step * self._widest, np.uint8) for _ in self.nests[1:3]]
             scratch = [
-                np.frombuffer(pair[at % 2], each.target_type, step * each.target_size)
-                for at, each in enumerate(self.nests[:-1])
+                np.frombuffer(pair[index % 2], nest.target_type, step * nest.target_size)
+                for index, nest in enumerate(self.nests[:-1])
             ]
             overflowed = False
             for row in range(start * step, min(stop * step, rows), step):

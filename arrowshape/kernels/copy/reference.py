@@ -17,7 +17,7 @@ _SHORT_LOOP = 4
 class Reference:
     def __init__(self, nest: Nest) -> None:
         self._nest = nest
-        ufuncs = [getattr(np, each.operator) for each in nest.operations]
+        ufuncs = [getattr(np, operation.operator) for operation in nest.operations]
         self._operations = list(zip(ufuncs, nest.constants(nest.loops), strict=True))
         self._checked = can_overflow(nest.source_type, nest.target_type)
         self._start = nest.source_start

@@ -44,7 +44,7 @@ class Tables(NamedTuple):
     """A kernel's arguments. Offsets count values, and come in threes: source, target, constants."""
 
     levels: Offsets
-    """A row for each loop over blocks, innermost first: its turns, its step, its last start,
+    """A row for each loop over blocks, innermost first: its count, its step, its last start,
     its three strides, and where its source offsets begin in `picks`, or -1."""
     picks: Offsets
     tiles: Offsets
@@ -120,7 +120,9 @@ def schedule(nest: Nest, rows: int) -> Schedule | None:
         np.minimum(np.arange(0, extent, step), extent - step)
         for extent, step in zip(block, tile.extents, strict=True)
     ]
-    walked = (offsets(loop.source, n)[at] for loop, n, at in zip(loops, block, starts, strict=True))
+    walked = (
+        offsets(loop.source, n)[index] for loop, n, index in zip(loops, block, starts, strict=True)
+    )
     reads = grid(walked).ravel() + nest.source_start
     writes = grid(map(np.multiply, starts, target_strides)).ravel()
     lookups = grid(map(np.multiply, starts, constant_strides)).ravel()
@@ -161,7 +163,7 @@ def _blocking(
     itemsize, row_bytes = nest.source_type.itemsize, nest.target_size * nest.target_type.itemsize
     strides = [loop.source if isinstance(loop.source, int) else 0 for loop in loops]
     reads_all_forwards = nest.source_size == nest.target_size and min(strides) > 0
-    runs = (run_length(loops, usual, each) for each in (order, target_order(loops)))
+    runs = (run_length(loops, usual, axes) for axes in (order, target_order(loops)))
     if reads_all_forwards and max(runs) * itemsize < _SHORT_RUN_BYTES:
         # Larger blocks measured best with 1 MiB of second-level cache, and sweeps with half.
         if not has_small_cache():

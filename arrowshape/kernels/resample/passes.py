@@ -70,10 +70,10 @@ def resampled(values: Array, axis: int, weights: Weights) -> Array:
     return result.transpose(layout.inverse)[layout.flips]
 
 
-class PictureResampler:
+class ImageResampler:
     """The passes over contiguous HWC bytes of one shape, with all but the addresses worked out.
 
-    Each picture then costs a call for each pass, and holds the GIL for little else.
+    Each image then costs a call for each pass, and holds the GIL for little else.
     """
 
     def __init__(
@@ -104,13 +104,13 @@ class PictureResampler:
         self.is_whole = len(self._calls) == len(passes)
         """Whether there is a kernel for every pass."""
 
-    def __call__(self, picture: Array, out: Array) -> bool:
+    def __call__(self, image: Array, out: Array) -> bool:
         """Fill `out`, or tell that no kernel can."""
-        fits = picture.shape == self._shape and out.shape == self.result_shape
-        is_plain = picture.dtype == out.dtype == np.uint8 and picture.flags.c_contiguous
-        if not (fits and is_plain and self.is_whole and _wants_kernel(picture.size)):
+        fits = image.shape == self._shape and out.shape == self.result_shape
+        is_plain = image.dtype == out.dtype == np.uint8 and image.flags.c_contiguous
+        if not (fits and is_plain and self.is_whole and _wants_kernel(image.size)):
             return False
-        scratch, source = _scratch(self._turned + self._between), picture
+        scratch, source = _scratch(self._turned + self._between), image
         for number, (recipe, arguments) in enumerate(self._calls, start=1):
             target = out if number == len(self._calls) else scratch[self._turned :]
             recipe.kernel()(source, target, scratch[: self._turned], *arguments)
@@ -148,14 +148,14 @@ def reference(values: Array, axis: int, weights: Weights) -> Array:
     """One tap at a time. Bytes are rounded as Pillow rounds them, and floats keep their type."""
     is_bytes = values.dtype == np.uint8
     table: Array = weights.fixed_point if is_bytes else weights.values
-    along = [-1 if each == axis else 1 for each in range(values.ndim)]
+    along = [-1 if number == axis else 1 for number in range(values.ndim)]
     shape = (*values.shape[:axis], len(table), *values.shape[axis + 1 :])
     total = np.full(shape, 1 << (PRECISION_BITS - 1) if is_bytes else 0, table.dtype)
     if table.shape[1] > len(table):  # Few outputs of many taps each.
         lines, sums = np.moveaxis(values, axis, -1), np.moveaxis(total, axis, -1)
-        for at, (start, count) in enumerate(zip(weights.starts, weights.counts, strict=True)):
-            terms = np.ascontiguousarray(lines[..., start : start + count]) * table[at, :count]
-            sums[..., at] += terms.sum(-1, dtype=table.dtype)
+        for index, (start, count) in enumerate(zip(weights.starts, weights.counts, strict=True)):
+            terms = np.ascontiguousarray(lines[..., start : start + count]) * table[index, :count]
+            sums[..., index] += terms.sum(-1, dtype=table.dtype)
     else:
         for tap, column in enumerate(table.T):
             inputs = values.take(weights.starts + tap, axis, mode="clip")
@@ -173,12 +173,12 @@ def _layout(
 ) -> _MemoryOrder:
     flips = tuple(slice(None, None, -1 if stride < 0 else None) for stride in strides)
     axes = range(len(shape))
-    order = sorted(axes, key=lambda at: (shape[at] > 1, -abs(strides[at])))
-    sizes, at = [shape[each] for each in order], order.index(axis)
+    order = sorted(axes, key=lambda index: (shape[index] > 1, -abs(strides[index])))
+    sizes, index = [shape[number] for number in order], order.index(axis)
     return _MemoryOrder(
         flips,
         tuple(order),
-        tuple(order.index(each) for each in axes),
-        (math.prod(sizes[:at]), sizes[at], math.prod(sizes[at + 1 :])),
-        (*sizes[:at], outputs, *sizes[at + 1 :]),
+        tuple(order.index(axis) for axis in axes),
+        (math.prod(sizes[:index]), sizes[index], math.prod(sizes[index + 1 :])),
+        (*sizes[:index], outputs, *sizes[index + 1 :]),
     )

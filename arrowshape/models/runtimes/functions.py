@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from arrowshape.errors import OutputChanged, TensorError, shown
-from arrowshape.models.casting import Casting
-from arrowshape.models.ports import Columns, Feeds, Model, Port
-from arrowshape.models.samples import first_working, sample, trial_sizes
-from arrowshape.models.uneven import own_copy
+from arrowshape.errors import OutputChanged, TensorError, quoted
+from arrowshape.models.runtimes.casting import Casting
+from arrowshape.models.runtimes.ports import Columns, Feeds, Model, Port
+from arrowshape.models.runtimes.samples import first_working, sample, trial_sizes
+from arrowshape.models.runtimes.uneven import own_copy
 from arrowshape.support.arrays import DType
 from arrowshape.types.shapes import Shape
 
@@ -43,7 +43,7 @@ class Function(Model):
         declared = copy.copy(self)
         declared.is_declared = True
         trials = [
-            [self._port(name, *each) for name, each in types.items()]
+            [self._port(name, *kind) for name, kind in types.items()]
             for types in self._readings(columns, cast, can_try=not outputs)
         ]
         if outputs:
@@ -59,12 +59,12 @@ class Function(Model):
     def _try(self, inputs: Sequence[Port], size: int) -> None:
         self.inputs = inputs
         results = self.tried({port.name: sample(port, 1, size) for port in inputs})
-        self.shapes_for_one_row = {name: each.shape for name, each in results.items()}
+        self.shapes_for_one_row = {name: result.shape for name, result in results.items()}
         # An empty list has no type.
-        if any(0 in each.shape for each in results.values()) and not self.could_fault:
+        if any(0 in result.shape for result in results.values()) and not self.could_fault:
             with suppress(Exception):
                 results |= self.tried({port.name: sample(port, 1, size, seed=0) for port in inputs})
-        self.outputs = [Port(name, _type_name(each), None) for name, each in results.items()]
+        self.outputs = [Port(name, _type_name(result), None) for name, result in results.items()]
 
     def run(self, feeds: Feeds, outputs: Sequence[Port]) -> Sequence[object]:
         results = self.results(feeds)
@@ -72,7 +72,7 @@ class Function(Model):
             return [*map(self._unwrapped, results.values())]
         if missing := [port.name for port in outputs if port.name not in results]:
             raise OutputChanged(
-                f"The model gave no {shown(missing)}, but {shown(list(results))}. Choose among "
+                f"The model gave no {quoted(missing)}, but {quoted(list(results))}. Choose among "
                 "them with output=..., and make it give the same outputs for every batch."
             )
         return [self._unwrapped(results[port.name]) for port in outputs]
@@ -85,7 +85,7 @@ class Function(Model):
             names[:] = results = self.results(sent)
             return [*map(self._unwrapped, results.values())]
 
-        outputs = self.in_turn(all_outputs, feeds, 1)
+        outputs = self.with_lock(all_outputs, feeds, 1)
         return dict(zip(names, outputs, strict=True))
 
     def results(self, feeds: Feeds) -> dict[str, Any]:
@@ -103,13 +103,9 @@ class Function(Model):
         return Port(name, type_name, (None, *shape), ("batch", *[""] * len(shape)), True)
 
     def _named(self, result: Any, prefix: str) -> Iterator[tuple[str, Any]]:
-        if (
-            isinstance(result, list)
-            and result
-            and all(isinstance(each, Mapping) for each in result)
-        ):
+        if isinstance(result, list) and result and all(isinstance(row, Mapping) for row in result):
             # A detector gives a dict for each row.
-            result = {key: ByRow(each.get(key) for each in result) for key in result[0]}
+            result = {key: ByRow(row.get(key) for row in result) for key in result[0]}
         if isinstance(result, ByRow) or not (isinstance(result, Mapping) or self._is_tuple(result)):
             yield prefix, result
             return
@@ -132,21 +128,25 @@ class Function(Model):
         except (TypeError, ValueError):  # Built-in functions may have no signature.
             return
         named = {
-            name: each
-            for name, each in parameters.items()
-            if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
+            name: parameter
+            for name, parameter in parameters.items()
+            if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
         }
-        takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
-        required = [name for name, each in named.items() if each.default is each.empty]
+        takes_any = any(
+            parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values()
+        )
+        required = [
+            name for name, parameter in named.items() if parameter.default is parameter.empty
+        ]
         missing = [name for name in required if name not in names] if names else required[1:]
         unknown = [] if takes_any else [name for name in names if name not in named]
-        problems = [f"also needs the inputs {shown(missing)}"] if missing else []
+        problems = [f"also needs the inputs {quoted(missing)}"] if missing else []
         if unknown:
-            problems.append(f"has no inputs {shown(unknown)}")
+            problems.append(f"has no inputs {quoted(unknown)}")
         if problems:
             raise TensorError(
                 f"The model {', and '.join(problems)}. Give a struct column with a field for each "
-                f"of {shown(list(named))} that it needs."
+                f"of {quoted(list(named))} that it needs."
             )
 
 
@@ -160,6 +160,6 @@ def converted(columns: Columns, by_kind: Mapping[str, Any]) -> Columns:
 def _type_name(values: Any) -> str:
     is_text = values.dtype.kind in "UT" or (
         values.dtype.kind == "O"
-        and all(isinstance(each, str) for each in getattr(values, "flat", [None]))
+        and all(isinstance(item, str) for item in getattr(values, "flat", [None]))
     )
     return "string" if is_text else str(values.dtype.name)

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from arrowshape.errors import TensorError, import_extra, prefixed, shown
-from arrowshape.models.devices import gpu_number
-from arrowshape.models.ports import Feeds, Model, Port, roles_by_name
-from arrowshape.models.runtimes.onnx_graph import Graph
+from arrowshape.errors import TensorError, import_extra, prefixed, quoted
+from arrowshape.models.runtimes.devices import gpu_number
+from arrowshape.models.runtimes.onnx_graph import GraphFacts
+from arrowshape.models.runtimes.ports import Feeds, Model, Port, roles_by_name
 from arrowshape.support import cpus
 from arrowshape.support.threads import Lasting
 from arrowshape.types.shapes import Shape, could_match
@@ -57,8 +57,8 @@ class OnnxModel(Model):
             self.is_thread_safe, self.most_calls = False, 1
         if device and not _is_on(self._session, device):
             raise TensorError(
-                f"device={device!r} was asked for, but the session runs on {shown(providers)}. For "
-                "a path, check that CUDA and cuDNN load; for a session, leave device out."
+                f"device={device!r} was asked for, but the session runs on {quoted(providers)}. "
+                "For a path, check that CUDA and cuDNN load; for a session, leave device out."
             )
         self.origin = origin
         """Its path or its bytes, where those are known."""
@@ -80,19 +80,19 @@ class OnnxModel(Model):
                 )
                 self.files = [path for path in found if path.exists()]
         self.inputs = self._with_pixel_format(
-            [self._port(each) for each in self._session.get_inputs()]
+            [self._port(argument) for argument in self._session.get_inputs()]
         )
-        for each in self._session.get_overridable_initializers():
-            self.inputs.append(replace(self._port(each), is_optional=True))
-        self.outputs = [self._port(each) for each in self._session.get_outputs()]
+        for argument in self._session.get_overridable_initializers():
+            self.inputs.append(replace(self._port(argument), is_optional=True))
+        self.outputs = [self._port(argument) for argument in self._session.get_outputs()]
 
     def run(self, feeds: Feeds, outputs: Sequence[Port]) -> Sequence[Any]:
         results: list[Any] = self._session.run([port.name for port in outputs], feeds)
-        for at, port in enumerate(outputs):
+        for index, port in enumerate(outputs):
             if port.labels is not None and self._graph is not None:
                 classes = self._graph.classes[port.name]
-                results[at] = np.array(
-                    [[row[each] for each in classes] for row in results[at]], "f4"
+                results[index] = np.array(
+                    [[row[label] for label in classes] for row in results[index]], "f4"
                 )
         return results
 
@@ -158,7 +158,7 @@ class OnnxModel(Model):
         word = lowered.get("image.bitmappixelformat", "").lower()
         ends = _PIXEL_RANGES.get(lowered.get("image.nominalpixelrange", "").lower())
         declared = self._graph.declared if self._graph else {}
-        images = [name for name, each in declared.items() if each.denotation == "IMAGE"]
+        images = [name for name, kind in declared.items() if kind.denotation == "IMAGE"]
         takers = [port for port in ports if port.name in images] or [
             port for port in ports if len(ports) == 1 or port.shape is None or len(port.shape) > 2
         ]
@@ -169,21 +169,24 @@ class OnnxModel(Model):
         ]
 
 
-def _graph(onnx: Any, origin: Any, session: Any) -> Graph | None:
+def _graph(onnx: Any, origin: Any, session: Any) -> GraphFacts | None:
     """Give `None` for the .ort format, and where the file is gone or is now another model."""
     try:
         data = origin if isinstance(origin, bytes) else Path(origin).read_bytes()
         model = onnx.load_model_from_string(data)
     except Exception:  # Protobuf's errors are its own.
         return None
-    ranks = {each.name: len(each.type.tensor_type.shape.dim) for each in model.graph.input}
-    outputs = [[each.name for each in side] for side in (model.graph.output, session.get_outputs())]
+    ranks = {port.name: len(port.type.tensor_type.shape.dim) for port in model.graph.input}
+    outputs = [[port.name for port in side] for side in (model.graph.output, session.get_outputs())]
     same = (
         model.graph.name == session.get_modelmeta().graph_name
         and outputs[0] == outputs[1]
-        and all(ranks.get(each.name) in (0, len(each.shape)) for each in session.get_inputs())
+        and all(
+            ranks.get(argument.name) in (0, len(argument.shape))
+            for argument in session.get_inputs()
+        )
     )
-    return Graph(onnx, model) if same else None
+    return GraphFacts(onnx, model) if same else None
 
 
 def _providers(runtime: Any, device: str | None) -> list[object]:

@@ -16,17 +16,17 @@ _KEEP_LEADING_AXES = {
 _SIZED_BY_VALUES = {"NonZero", "NonMaxSuppression", "Compress", "Unique"}
 
 
-class Graph:
+class GraphFacts:
     """Keeps no weights, so that a loaded model is not held twice."""
 
     def __init__(self, onnx: Any, model: Any) -> None:
         graph = model.graph
         self.declared = {
-            each.name: onnx.TypeProto.FromString(each.type.SerializeToString())
-            for each in (*graph.output, *graph.input)
+            port.name: onnx.TypeProto.FromString(port.type.SerializeToString())
+            for port in (*graph.output, *graph.input)
         }
-        standard = [each for each in model.opset_import if each.domain in ("", "ai.onnx")]
-        self.opset: int = max((each.version for each in standard), default=0)
+        standard = [opset for opset in model.opset_import if opset.domain in ("", "ai.onnx")]
+        self.opset: int = max((opset.version for opset in standard), default=0)
         bodies = [graph, *model.functions]
         nodes = [node for body in bodies for node in all_nodes(body)]
         self.quantizes_dynamically = any(
@@ -48,7 +48,7 @@ class Graph:
         self._sized_by_values = {
             name
             for node in graph.node
-            if any(each.op_type in _SIZED_BY_VALUES for each in _within(node))
+            if any(inner.op_type in _SIZED_BY_VALUES for inner in _within(node))
             for name in node.output
         }
         self.behind = cache(self._behind)
@@ -65,9 +65,13 @@ class Graph:
             while node is not None and node.op_type == "Identity":
                 node = producers.get(node.input[0])
             if node is not None and node.op_type == "ZipMap":
-                labels = [label for each in node.attribute for label in (*each.ints, *each.strings)]
+                labels = [
+                    label
+                    for attribute in node.attribute
+                    for label in (*attribute.ints, *attribute.strings)
+                ]
                 self.classes[output.name] = [
-                    each.decode() if isinstance(each, bytes) else each for each in labels
+                    label.decode() if isinstance(label, bytes) else label for label in labels
                 ]
 
     def sizes_follow_values(self, output: str) -> bool:
@@ -84,13 +88,15 @@ class Graph:
 
 def _trains(onnx: Any, node: Any, graph: Any, nodes: list[Any]) -> bool:
     if node.op_type == "BatchNormalization":
-        is_set = any(each.name == "training_mode" and each.i for each in node.attribute)
+        is_set = any(
+            attribute.name == "training_mode" and attribute.i for attribute in node.attribute
+        )
         return is_set or len([*filter(None, node.output)]) > 1  # Before opset 14, outputs say so.
     if node.op_type != "Dropout" or len(node.input) < 3:
         return False
-    constants = {each.name: each for each in graph.initializer}
+    constants = {weight.name: weight for weight in graph.initializer}
     constants |= {
-        each.output[0]: each.attribute[0].t for each in nodes if each.op_type == "Constant"
+        node.output[0]: node.attribute[0].t for node in nodes if node.op_type == "Constant"
     }
     rate, mode = (
         onnx.numpy_helper.to_array(constants[name]).any() if name in constants else None
@@ -103,19 +109,19 @@ def _recurrent_input(node: Any, producers: dict[str, Any]) -> tuple[str, tuple[i
     """Follow a recurrent layer's sequences back, as far as their axes can be told."""
     if node.op_type not in _RECURRENT:
         return None
-    batch_first = any(each.name == "layout" and each.i for each in node.attribute)
+    batch_first = any(attribute.name == "layout" and attribute.i for attribute in node.attribute)
     name, (time, batch) = node.input[0], (1, 0) if batch_first else (0, 1)
     while (source := producers.get(name)) is not None:
-        attributes = {each.name: each for each in source.attribute}
+        attributes = {attribute.name: attribute for attribute in source.attribute}
         if source.op_type == "Transpose" and "perm" in attributes:
             name, time, batch = (
                 source.input[0],
-                *(attributes["perm"].ints[at] for at in (time, batch)),
+                *(attributes["perm"].ints[index] for index in (time, batch)),
             )
         elif source.op_type == "Gather" and source.input[0] not in producers:
             name = source.input[1]  # An embedding.
         elif source.op_type in _KEEP_LEADING_AXES:
-            computed = [each for each in source.input[:2] if each in producers]
+            computed = [port for port in source.input[:2] if port in producers]
             name = (
                 computed[0]
                 if len(computed) == 1 and producers[computed[0]].op_type != "Constant"
@@ -144,13 +150,13 @@ def all_nodes(graph: Any) -> Iterator[Any]:
 
 
 def _all_tensors(graph: Any, nodes: list[Any]) -> Iterator[Any]:
-    for each in (graph, *(body for node in nodes for body in bodies_of(node))):
-        yield from each.initializer
+    for holder in (graph, *(body for node in nodes for body in bodies_of(node))):
+        yield from holder.initializer
     for node in nodes:
         yield from (attribute.t for attribute in node.attribute)
 
 
 def names_read(node: Any) -> Iterator[str]:
-    for each in _within(node):
-        yield from each.input
-        yield from (output.name for body in bodies_of(each) for output in body.output)
+    for inner in _within(node):
+        yield from inner.input
+        yield from (output.name for body in bodies_of(inner) for output in body.output)

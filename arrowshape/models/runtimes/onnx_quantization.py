@@ -22,35 +22,40 @@ def quantized_ports(
     onnx: Any, graph: Any, producers: Mapping[str, Any]
 ) -> dict[str, Quantization | None]:
     """Give `None` for a port that is quantised, but not by one constant scale and zero point."""
-    constants = {each.name: each for each in graph.initializer}
+    constants = {weight.name: weight for weight in graph.initializer}
     consumers = defaultdict(list)
     for node in graph.node:
         if node.op_type == "Constant" and node.attribute[0].name == "value":
             constants[node.output[0]] = node.attribute[0].t
-        for at, name in enumerate(node.input):
-            consumers[name].append((node, at))
+        for index, name in enumerate(node.input):
+            consumers[name].append((node, index))
 
     def read(names: Sequence[str]) -> Quantization | None:
         tensors = [constants.get(name) for name in names if name]
         if not tensors or any(
-            each is None or each.external_data or set(each.dims) - {1} for each in tensors
+            tensor is None or tensor.external_data or set(tensor.dims) - {1} for tensor in tensors
         ):
             return None
-        scale, zero_point, *_ = (*(onnx.numpy_helper.to_array(each).item() for each in tensors), 0)
+        scale, zero_point, *_ = (
+            *(onnx.numpy_helper.to_array(tensor).item() for tensor in tensors),
+            0,
+        )
         return float(scale), int(zero_point)
 
     found = {
-        each.name: _dequantizers(each.name, consumers)
-        for each in graph.input
-        if _is_integer(onnx, each)
+        port.name: _dequantizers(port.name, consumers)
+        for port in graph.input
+        if _is_integer(onnx, port)
     }
     found |= {
-        each.name: _quantizers(each.name, producers)
-        for each in graph.output
-        if _is_integer(onnx, each)
+        port.name: _quantizers(port.name, producers)
+        for port in graph.output
+        if _is_integer(onnx, port)
     }
-    scales = {name: set(map(read, each)) for name, each in found.items()}
-    return {name: each.pop() if len(each) == 1 else None for name, each in scales.items() if each}
+    scales = {name: set(map(read, readers)) for name, readers in found.items()}
+    return {
+        name: scale.pop() if len(scale) == 1 else None for name, scale in scales.items() if scale
+    }
 
 
 def _is_integer(onnx: Any, value: Any) -> bool:
@@ -63,15 +68,15 @@ def _dequantizers(name: str, consumers: Mapping[str, Any]) -> Iterator[Sequence[
     seen = set(waiting)
     while waiting:
         name, is_plain = waiting.pop()
-        for node, at in consumers[name]:
+        for node, index in consumers[name]:
             kind = node.op_type
             if kind.startswith(("DequantizeLinear", "QLinear", "QGemm")):
-                if at == 0 or (at == 3 and kind in _SECOND_OPERAND):
-                    yield node.input[at + 1 : at + 3] if is_plain else ()
-            elif kind in ("MatMulInteger", "ConvInteger") and at < 2:
+                if index == 0 or (index == 3 and kind in _SECOND_OPERAND):
+                    yield node.input[index + 1 : index + 3] if is_plain else ()
+            elif kind in ("MatMulInteger", "ConvInteger") and index < 2:
                 yield ()
-            elif kind in _MIX_LEVELS or (kind in _KEEP_LEVELS and at == 0):
-                more = {(each, is_plain and kind in _KEEP_LEVELS) for each in node.output} - seen
+            elif kind in _MIX_LEVELS or (kind in _KEEP_LEVELS and index == 0):
+                more = {(port, is_plain and kind in _KEEP_LEVELS) for port in node.output} - seen
                 seen |= more
                 waiting += more
 
@@ -81,8 +86,8 @@ def _quantizers(name: str, producers: Mapping[str, Any]) -> Iterator[Sequence[st
     while node is not None and node.op_type in _KEEP_LEVELS | _MIX_LEVELS:
         is_plain &= node.op_type in _KEEP_LEVELS
         node = producers.get(node.input[0])
-    if node is not None and (at := _SCALE_OF_RESULT.get(node.op_type)) and is_plain:
-        yield node.input[at : at + 2]
+    if node is not None and (index := _SCALE_OF_RESULT.get(node.op_type)) and is_plain:
+        yield node.input[index : index + 2]
     elif node is not None and node.op_type.startswith(
         ("QuantizeLinear", "QLinear", "DynamicQuantizeLinear")
     ):

@@ -12,12 +12,12 @@ from typing import Any, cast
 import numpy as np
 
 from arrowshape.errors import TensorError, import_extra
-from arrowshape.models.casting import AS_NEEDED, PIXEL_TYPES, Casting
-from arrowshape.models.devices import gpu_number
-from arrowshape.models.ports import Columns, Feeds, Port
 from arrowshape.models.runtimes import torch_forms
+from arrowshape.models.runtimes.casting import AS_NEEDED, PIXEL_TYPES, Casting
+from arrowshape.models.runtimes.devices import gpu_number
 from arrowshape.models.runtimes.functions import ByRow, Function, converted
-from arrowshape.models.uneven import own_copy
+from arrowshape.models.runtimes.ports import Columns, Feeds, Port
+from arrowshape.models.runtimes.uneven import own_copy
 from arrowshape.support import torch_state
 from arrowshape.support.arrays import Array, DType
 from arrowshape.support.threads import Lasting
@@ -39,7 +39,7 @@ class TorchModule(Function):
                 "random and batch normalisation mixes rows. Do that again after module.eval()."
             )
         frozen = torch_forms.frozen_weights(module)
-        own = [each.device for each in (*_tensors(module), *frozen)]
+        own = [tensor.device for tensor in (*_tensors(module), *frozen)]
         self._device = _found(torch, device) if device else next(iter(own), torch.device("cpu"))
         if device and set(own) - {self._device}:
             if frozen:
@@ -55,19 +55,21 @@ class TorchModule(Function):
         elif self.is_accelerated:
             self.device_threads = Lasting()
         # The first layer's weights say what it takes, and a vector before them may be wider.
-        floats = [each for each in (*_tensors(module), *frozen) if each.is_floating_point()]
-        floats.sort(key=lambda each: each.ndim < 2)
+        floats = [tensor for tensor in (*_tensors(module), *frozen) if tensor.is_floating_point()]
+        floats.sort(key=lambda tensor: tensor.ndim < 2)
         self._float_type = floats[0].dtype if floats else torch.float32
         # A module of buffers alone is tried on the column's own type first.
-        has_parameters = any(each.is_floating_point() for each in (*module.parameters(), *frozen))
+        has_parameters = any(
+            tensor.is_floating_point() for tensor in (*module.parameters(), *frozen)
+        )
         self._has_weights = has_parameters or self._float_type in (torch.float16, torch.bfloat16)
         self._has_float_buffers = bool(floats)
         layers = list(module.modules())
-        self._looks_up = any(isinstance(each, torch.nn.Embedding) for each in layers)
+        self._looks_up = any(isinstance(layer, torch.nn.Embedding) for layer in layers)
         self._fixed_batch = torch_forms.fixed_batch(module)
         self._is_time_major = isinstance(module, torch.nn.RNNBase) and not module.batch_first
-        self.always_batched = all(getattr(each, "batch_first", True) for each in layers)
-        self.mixes_rows = any(".quantized.dynamic" in type(each).__module__ for each in layers)
+        self.always_batched = all(getattr(layer, "batch_first", True) for layer in layers)
+        self.mixes_rows = any(".quantized.dynamic" in type(layer).__module__ for layer in layers)
 
     def allocate(self, count: int, dtype: DType) -> Array | None:
         if self._uploads is None:
@@ -82,19 +84,20 @@ class TorchModule(Function):
     def sent(self, feeds: Feeds) -> Feeds:
         torch = self._torch
         given = {
-            name: torch.from_numpy(np.require(each, requirements=["C", "W"]))
-            for name, each in feeds.items()
+            name: torch.from_numpy(np.require(port, requirements=["C", "W"]))
+            for name, port in feeds.items()
         }
         if self._uploads is None:
             return given
         with self._on_its_gpu():
             with torch.cuda.stream(self._uploads):
                 given = {
-                    name: each.to(self._device, non_blocking=True) for name, each in given.items()
+                    name: tensor.to(self._device, non_blocking=True)
+                    for name, tensor in given.items()
                 }
             self._uploads.synchronize()
-            for each in given.values():
-                each.record_stream(torch.cuda.current_stream(self._device))
+            for tensor in given.values():
+                tensor.record_stream(torch.cuda.current_stream(self._device))
         return given
 
     def results(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
@@ -109,7 +112,7 @@ class TorchModule(Function):
             )
 
         with self._torch.no_grad(), self._on_its_gpu():
-            return super().results({name: converted(each) for name, each in feeds.items()})
+            return super().results({name: converted(port) for name, port in feeds.items()})
 
     def received(self, results: Sequence[Any]) -> Sequence[object]:
         def finished(result: Any) -> Any:
@@ -185,12 +188,19 @@ def module_state(module: Any, device: str | None) -> tuple[Any, ...]:
         )
     tensors = list(_tensors(module))
     device = device and str(_found(sys.modules["torch"], device))  # "cuda" is the current GPU.
-    state = [(each.shape, each.dtype, each.device) for each in tensors], torch_state.autocasts()
+    state = (
+        [(tensor.shape, tensor.dtype, tensor.device) for tensor in tensors],
+        torch_state.autocasts(),
+    )
     # A copy on another device must follow the weights. A write to `.data` shows only in their sum.
     changes = [
-        (each.data_ptr(), each.is_inference() or each._version, repr(each.detach().sum().item()))
-        for each in tensors
-        if device and device != str(each.device) and not each.is_meta
+        (
+            tensor.data_ptr(),
+            tensor.is_inference() or tensor._version,
+            repr(tensor.detach().sum().item()),
+        )
+        for tensor in tensors
+        if device and device != str(tensor.device) and not tensor.is_meta
     ]
     return *state, device, changes
 

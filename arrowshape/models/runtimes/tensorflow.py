@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from arrowshape.errors import TensorError, choices, import_extra
-from arrowshape.models.ports import Feeds, Model, Port
+from arrowshape.models.runtimes.ports import Feeds, Model, Port
 
 _DEFAULT_SIGNATURE = "serving_default"
 _STATEFUL = threading.Lock()
@@ -31,19 +31,26 @@ class SavedModel(Model):
             )
         self._function = signatures.get(_DEFAULT_SIGNATURE) or next(iter(signatures.values()))
         positional, keywords = self._function.structured_input_signature
-        inputs = {each.name: each for each in positional} | keywords
-        self.inputs = [_signature_port(name, each) for name, each in sorted(inputs.items())]
+        inputs = {spec.name: spec for spec in positional} | keywords
+        self.inputs = [_signature_port(name, spec) for name, spec in sorted(inputs.items())]
         outputs = self._named(self._function.structured_outputs)
-        self.outputs = [_signature_port(name, each) for name, each in sorted(outputs.items())]
+        self.outputs = [_signature_port(name, spec) for name, spec in sorted(outputs.items())]
         graph = self._function.graph.as_graph_def()
-        nodes = [*graph.node, *(node for each in graph.library.function for node in each.node_def)]
+        nodes = [
+            *graph.node,
+            *(node for function in graph.library.function for node in function.node_def),
+        ]
         writes = any(node.op.startswith(("Assign", "ResourceScatter")) for node in nodes)
-        self._state = [(each, each.numpy()) for each in self._function.variables] if writes else []
+        self._state = (
+            [(variable, variable.numpy()) for variable in self._function.variables]
+            if writes
+            else []
+        )
         self._lock = _STATEFUL if self._state else nullcontext()
         self.mixes_rows = bool(self._state)  # Keras exports any batch size, whatever its state's.
 
     def run(self, feeds: Feeds, outputs: Sequence[Port]) -> Sequence[Any]:
-        given = {name: self._tf.constant(each) for name, each in feeds.items()}
+        given = {name: self._tf.constant(port) for name, port in feeds.items()}
         with self._lock:
             try:
                 results = self._named(self._function(**given))
@@ -56,7 +63,7 @@ class SavedModel(Model):
         if isinstance(outputs, dict):
             return outputs
         return {
-            f"output_{index}": each for index, each in enumerate(self._tf.nest.flatten(outputs))
+            f"output_{index}": output for index, output in enumerate(self._tf.nest.flatten(outputs))
         }
 
 
@@ -79,7 +86,7 @@ class KerasModel(Model):
             if len(model.inputs) == 1 and isinstance(model, self._keras.Sequential)
             else model.input
         )
-        self.inputs = self._ports(self._structure, [each.name for each in model.inputs])
+        self.inputs = self._ports(self._structure, [port.name for port in model.inputs])
         names = getattr(model, "output_names", None) or [model.layers[-1].name]
         self.outputs = self._ports(
             model.outputs if isinstance(model, self._keras.Sequential) else model.output, names
@@ -91,8 +98,8 @@ class KerasModel(Model):
         tree, ops = self._keras.tree, self._keras.ops
         given = [feeds[port.name] for port in self.inputs]
         given = [
-            ops.convert_to_tensor(each, "string") if each.dtype == object else each
-            for each in given
+            ops.convert_to_tensor(array, "string") if array.dtype == object else array
+            for array in given
         ]
         with self._lock:
             for layer in self._stateful:
@@ -116,7 +123,9 @@ def _stateful_layers(layer: Any) -> list[Any]:
     if getattr(layer, "stateful", False):
         return [layer]
     inner = getattr(layer, "layers", None) or [getattr(layer, "layer", None)]
-    return [found for each in inner if each is not None for found in _stateful_layers(each)]
+    return [
+        found for sublayer in inner if sublayer is not None for found in _stateful_layers(sublayer)
+    ]
 
 
 def _signature_port(name: str, tensor: Any) -> Port:

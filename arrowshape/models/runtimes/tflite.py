@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from arrowshape.errors import TensorError, import_extra
-from arrowshape.models.ports import Feeds, Model, Port
+from arrowshape.models.runtimes.ports import Feeds, Model, Port
 from arrowshape.support import cpus
 
 _DEFAULT_SIGNATURE = "serving_default"
@@ -41,24 +41,24 @@ class TfliteModel(Model):
             )
         self._interpreter = model
         self._signature, inputs, outputs = _ports(model)
-        self.inputs = [_port(*each, fixes_batch=keeps_state) for each in inputs.items()]
-        self.outputs = [_port(*each) for each in outputs.items()]
-        self._inputs = {name: each["index"] for name, each in inputs.items()}
-        self._outputs = {name: each["index"] for name, each in outputs.items()}
+        self.inputs = [_port(*pair, fixes_batch=keeps_state) for pair in inputs.items()]
+        self.outputs = [_port(*pair) for pair in outputs.items()]
+        self._inputs = {name: detail["index"] for name, detail in inputs.items()}
+        self._outputs = {name: output["index"] for name, output in outputs.items()}
 
     def run(self, feeds: Feeds, outputs: Sequence[Port]) -> Sequence[Any]:
         feeds = {
-            name: np.char.encode(each.astype(str)) if each.dtype == object else each
-            for name, each in feeds.items()
+            name: np.char.encode(port.astype(str)) if port.dtype == object else port
+            for name, port in feeds.items()
         }
         interpreter = self._fresh() if self._fresh else self._interpreter
         if self._signature is not None:
             results = interpreter.get_signature_runner(self._signature)(**feeds)
             return [results[port.name] for port in outputs]
         values = {index: feeds[name] for name, index in self._inputs.items()}
-        for each in interpreter.get_input_details():
-            if tuple(each["shape"]) != (shape := values[each["index"]].shape):
-                interpreter.resize_tensor_input(each["index"], shape)
+        for detail in interpreter.get_input_details():
+            if tuple(detail["shape"]) != (shape := values[detail["index"]].shape):
+                interpreter.resize_tensor_input(detail["index"], shape)
         interpreter.allocate_tensors()
         interpreter.reset_all_variables()  # A recurrent layer would go on from the last row.
         for index, value in values.items():
@@ -75,28 +75,30 @@ def _ports(interpreter: Any) -> tuple[str | None, dict[str, Any], dict[str, Any]
         runner = interpreter.get_signature_runner(key)
         inputs, outputs = runner.get_input_details(), runner.get_output_details()
         # Subgraphs number their tensors afresh, so only a lone signature is surely the main one.
-        if len(keys) == 1 and {each["name"] for each in inputs.values()} == {
-            each["name"] for each in main[0]
+        if len(keys) == 1 and {detail["name"] for detail in inputs.values()} == {
+            detail["name"] for detail in main[0]
         }:
             return None, inputs, outputs
         if key == _DEFAULT_SIGNATURE or [_names(inputs.values()), _names(outputs.values())] == [
             *map(_names, main)
         ]:
             return key, inputs, outputs
-    return None, *({each["name"]: each for each in side} for side in main)  # type: ignore[return-value]
+    return None, *({detail["name"]: detail for detail in side} for side in main)  # type: ignore[return-value]
 
 
 def _names(details: Any) -> set[tuple[str, int]]:
-    return {(each["name"], each["index"]) for each in details}
+    return {(detail["name"], detail["index"]) for detail in details}
 
 
 def _state_of(content: bytes) -> tuple[bool, bool]:
     """Tell whether there is state, and whether `reset_all_variables` would miss some of it."""
     schema = import_extra("ai_edge_litert.schema_py_generated", "tflite")
     model = schema.Model.GetRootAs(content)
-    codes = (model.OperatorCodes(at).BuiltinCode() for at in range(model.OperatorCodesLength()))
+    codes = (
+        model.OperatorCodes(index).BuiltinCode() for index in range(model.OperatorCodesLength())
+    )
     has_variables = [
-        any(graph.Tensors(at).IsVariable() for at in range(graph.TensorsLength()))
+        any(graph.Tensors(index).IsVariable() for index in range(graph.TensorsLength()))
         for graph in map(model.Subgraphs, range(model.SubgraphsLength()))
     ]
     # It resets neither resources nor the variables of other subgraphs than the main one.
@@ -106,7 +108,7 @@ def _state_of(content: bytes) -> tuple[bool, bool]:
 
 
 def _has_resources(interpreter: Any) -> bool:
-    return any(each["dtype"] is np.object_ for each in interpreter.get_tensor_details())
+    return any(detail["dtype"] is np.object_ for detail in interpreter.get_tensor_details())
 
 
 def _port(name: str, details: dict[str, Any], *, fixes_batch: bool = False) -> Port:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import copy
+import hashlib
 import sys
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 _TRAINING_FLAGS = {"aten::dropout": 2, "aten::feature_dropout": 2, "aten::batch_norm": 5}
@@ -34,14 +36,14 @@ def was_captured_training(module: Any) -> bool:
     """Tracing and exporting fix the mode in the graph, where `eval()` no longer reaches it."""
     for layer in filter(is_exported, module.modules()):
         for node in layer.graph.nodes:
-            at = _TRAINING_FLAGS.get(getattr(getattr(node.target, "_schema", None), "name", ""))
-            if at and node.args[at] is True and _trains(node.target._schema.name, node.args):
+            index = _TRAINING_FLAGS.get(getattr(getattr(node.target, "_schema", None), "name", ""))
+            if index and node.args[index] is True and _trains(node.target._schema.name, node.args):
                 return True
     for graph in _script_graphs(module):
-        for name, at in _TRAINING_FLAGS.items():
+        for name, index in _TRAINING_FLAGS.items():
             for node in graph.findAllNodes(name):
-                arguments = [each.toIValue() for each in node.inputs()]
-                if arguments[at] is True and _trains(name, arguments):
+                arguments = [argument.toIValue() for argument in node.inputs()]
+                if arguments[index] is True and _trains(name, arguments):
                     return True
     return False
 
@@ -51,16 +53,20 @@ def frozen_weights(module: Any) -> list[Any]:
     if not is_scripted(module) or hasattr(module, "training"):
         return []
     constants = module.graph.findAllNodes("prim::Constant")
-    found = (each.output() for each in constants if each.output().type().kind() == "TensorType")
-    return [tensor for each in found if (tensor := each.toIValue()).ndim]
+    found = (
+        constant.output()
+        for constant in constants
+        if constant.output().type().kind() == "TensorType"
+    )
+    return [tensor for value in found if (tensor := value.toIValue()).ndim]
 
 
 def fixed_batch(module: Any) -> int | None:
     """Give the one batch size that a module was exported for, if it has one."""
     if not is_exported(module):
         return None
-    given = (each.meta.get("val") for each in module.graph.nodes if each.op == "placeholder")
-    size = next((each.shape[0] for each in given if getattr(each, "ndim", 0)), None)
+    given = (node.meta.get("val") for node in module.graph.nodes if node.op == "placeholder")
+    size = next((tensor.shape[0] for tensor in given if getattr(tensor, "ndim", 0)), None)
     return size if isinstance(size, int) else None
 
 
@@ -82,9 +88,12 @@ def moved(module: Any, device: Any) -> Any:
     torch = sys.modules["torch"]
     # Old-style weight_norm keeps a computed weight, which deepcopy refuses.
     held = (
-        each for layer in module.modules() for each in vars(layer).values() if torch.is_tensor(each)
+        value
+        for layer in module.modules()
+        for value in vars(layer).values()
+        if torch.is_tensor(value)
     )
-    computed = {id(each): each.detach().to(device) for each in held if not each.is_leaf}
+    computed = {id(tensor): tensor.detach().to(device) for tensor in held if not tensor.is_leaf}
     twin = copy.deepcopy(module, computed).to(device)
     for original, layer in zip(module.modules(), twin.modules(), strict=True):
         if not is_exported(original):
@@ -94,7 +103,7 @@ def moved(module: Any, device: Any) -> Any:
         for node in layer.graph.nodes:
             node.args, node.kwargs = torch.fx.node.map_aggregate(
                 (node.args, node.kwargs),
-                lambda each: device if isinstance(each, torch.device) else each,
+                lambda argument: device if isinstance(argument, torch.device) else argument,
             )
             if node.op == "get_attr":
                 path, _, name = node.target.rpartition(".")
@@ -102,3 +111,40 @@ def moved(module: Any, device: Any) -> Any:
                     setattr(owner, name, constant.to(device))
         layer.recompile()
     return twin
+
+
+def module_behind(model: Any) -> Any:
+    """Give the module that a model is, or that it is a method of, or else `None`."""
+    while isinstance(model, partial):
+        model = model.func
+    owner, torch = getattr(model, "__self__", model), sys.modules.get("torch")
+    return owner if torch and isinstance(owner, torch.nn.Module) else None
+
+
+def weights_digest(module: Any) -> str:
+    """It is the same on any device."""
+    torch, whole = sys.modules["torch"], hashlib.sha256()
+    for name, value in (*module.state_dict().items(), ("", frozen_weights(module))):
+        for tensor in _tensors_in(value):
+            dense = tensor.dequantize() if tensor.is_quantized else tensor.to_dense()
+            whole.update(repr((name, dense.dtype, dense.shape)).encode())
+            whole.update(dense.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy())
+    return whole.hexdigest()
+
+
+def weights_signature(module: Any) -> object:
+    """Give what is quick to read, and changes when an optimiser or `load_state_dict` writes."""
+    return [
+        (parameter.data_ptr(), parameter.is_inference() or parameter._version)
+        for parameter in module.parameters()
+        if not parameter.is_sparse
+    ]
+
+
+def _tensors_in(value: Any) -> Iterator[Any]:
+    """A quantised layer keeps its weights in a tuple."""
+    if isinstance(value, tuple | list):
+        for item in value:
+            yield from _tensors_in(item)
+    elif isinstance(value, sys.modules["torch"].Tensor) and not value.is_meta:
+        yield value

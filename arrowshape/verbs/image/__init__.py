@@ -1,1 +1,1 @@
-"""Verbs for pictures."""
+"""Verbs for images."""

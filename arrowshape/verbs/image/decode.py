@@ -24,14 +24,13 @@ from arrowshape.engine.compute import Compute, widest_row
 from arrowshape.engine.flow import Flow
 from arrowshape.engine.ops import Op, Opening, Out
 from arrowshape.engine.steps import Step
-from arrowshape.errors import RowError, TensorError, shown
+from arrowshape.errors import RowError, TensorError, quoted
 from arrowshape.images.decoding import declared_shape, decoded
-from arrowshape.images.errors import BadImage
 from arrowshape.images.thumbnails import decoded_alike
-from arrowshape.images.wanted import Wanted
+from arrowshape.images.wanted import BadImage, Wanted
 from arrowshape.support import batching, parsing
 from arrowshape.support.arrays import Array
-from arrowshape.support.batching import SMALL_PICTURE
+from arrowshape.support.batching import SMALL_IMAGE
 from arrowshape.types import value_types
 from arrowshape.types.shapes import Shape
 from arrowshape.types.spec import TensorSpec
@@ -55,8 +54,8 @@ def _background(value: object, what: str) -> object:
 
 
 def _decoded_channels(value: object, what: str) -> str | None:
-    spelled = value if value is None else "".join(parsing.names(value, what)).upper()
-    return spelled and parsing.one_of("RGB", "BGR", "RGBA", "L", "P")(spelled, what)
+    formatted = value if value is None else "".join(parsing.names(value, what)).upper()
+    return formatted and parsing.one_of("RGB", "BGR", "RGBA", "L", "P")(formatted, what)
 
 
 def _agree(arguments: Arguments) -> None:
@@ -102,7 +101,7 @@ def decode(
         For colours, ``"uint8"`` takes the high byte of 16 bits, and ``"uint16"`` multiplies 8 bits
         by 257. Samples take any type that holds them.
     orient
-        Turn each picture as its EXIF orientation says.
+        Turn each image as its EXIF orientation says.
     on_error
         What a cut, damaged or huge file gives: an error that identifies it, or a null row.
     background
@@ -200,7 +199,7 @@ class Decoding(Opening):
 
 
 class Decoder(Compute):
-    """A large picture goes through the actions at once, and small ones a stack at a time."""
+    """A large image goes through the actions at once, and small ones a stack at a time."""
 
     block_bytes = batching.HEAVY_BYTES
     is_slow = True
@@ -213,15 +212,15 @@ class Decoder(Compute):
         self.reads_once = False
 
     def __str__(self) -> str:
-        return "decode and compute, a picture at a time" if self._actions else "decode"
+        return "decode and compute, an image at a time" if self._actions else "decode"
 
     def widths(self, parts: Parts, *, with_results: bool = False) -> Array:
         files = parts[0].values
-        lengths: Array = np.maximum(value_lengths(files) * _USUAL_COMPRESSION, SMALL_PICTURE)
+        lengths: Array = np.maximum(value_lengths(files) * _USUAL_COMPRESSION, SMALL_IMAGE)
         if not (with_results and self._output.is_variable):
             return lengths
         # A file's bytes say little of its pixels, so its header is read.
-        sizes = [declared_shape(_bytes_of(each), self._how) for each in files]
+        sizes = [declared_shape(_bytes_of(file), self._how) for file in files]
         widest = {size: self._widest(size) for size in set(sizes)}
         return np.asarray(np.maximum(lengths, [widest[size] for size in sizes]))
 
@@ -233,21 +232,21 @@ class Decoder(Compute):
         except RowError as error:
             file = bytes(_bytes_of(parts[0].values[error.row]))
             path = parts[1].values[error.row].as_py() if len(parts) > 1 else None
-            error.label = repr(path) if path else f"{len(file):,} bytes, from {shown(file[:12])}"
+            error.label = repr(path) if path else f"{len(file):,} bytes, from {quoted(file[:12])}"
             raise
 
     def _groups(self, parts: Parts) -> Iterator[tuple[Indices, Sequence[Action], Sequence[Stack]]]:
-        for rows, pictures in self._decoded(*end_to_end(parts[0].values)):
-            widest = self._widest(pictures.shape[1:]) if len(rows) > 1 else 0
+        for rows, images in self._decoded(*end_to_end(parts[0].values)):
+            widest = self._widest(images.shape[1:]) if len(rows) > 1 else 0
             for first, last in batching.cuts(len(rows), widest, self.block_bytes):
-                yield rows[first:last], self._actions, [Stack(pictures[first:last])]
+                yield rows[first:last], self._actions, [Stack(images[first:last])]
 
     def _decoded(self, files: Array, ends: Array) -> Iterator[tuple[Indices, Array]]:
         data, offsets, is_left = files.data, ends.tolist(), np.ones(len(ends) - 1, bool)
         small: dict[Shape, dict[int, Array]] = defaultdict(dict)
-        for rows, pictures in decoded_alike(files, ends, self._how):
+        for rows, images in decoded_alike(files, ends, self._how):
             is_left[rows] = False
-            yield rows, pictures
+            yield rows, images
         for row in np.flatnonzero(is_left).tolist():
             try:
                 pixels = decoded(data[offsets[row] : offsets[row + 1]], self._how)
@@ -258,7 +257,7 @@ class Decoder(Compute):
                     f'cannot be decoded: it {error}. Pass on_error="null" to make such rows null.'
                 )
                 raise RowError(problem, row) from error.__cause__
-            if pixels.size > SMALL_PICTURE:
+            if pixels.size > SMALL_IMAGE:
                 yield np.array([row]), pixels[None]
             else:
                 small[pixels.shape][row] = pixels
@@ -269,7 +268,7 @@ class Decoder(Compute):
         self, rows: Indices, actions: Sequence[Action], stacks: Sequence[Stack], out: Out
     ) -> Stack:
         values, valid = super()._placed(rows, actions, stacks, out)
-        # The next picture is decoded into the same buffer.
+        # The next image is decoded into the same buffer.
         return Stack(values.copy() if out is None else values, valid)
 
     def _widest(self, shape: Shape) -> int:

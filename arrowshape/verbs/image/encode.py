@@ -15,7 +15,7 @@ from arrowshape.columns.storage.binary import FILES
 from arrowshape.engine.flow import Flow
 from arrowshape.engine.ops import Op, Out
 from arrowshape.engine.steps import Step
-from arrowshape.errors import RowError, TensorError, choices, shown
+from arrowshape.errors import RowError, TensorError, choices, quoted
 from arrowshape.images import formats
 from arrowshape.images.encoding import encoded
 from arrowshape.support import parsing
@@ -37,7 +37,7 @@ _COLOURS = {
 def _format(value: object, what: str) -> str:
     name = parsing.name(value, what).lower().removeprefix(".")
     if name not in formats.WRITTEN:
-        raise TensorError(f"{what} cannot be {shown(value)}. {choices(name, formats.WRITTEN)}")
+        raise TensorError(f"{what} cannot be {quoted(value)}. {choices(name, formats.WRITTEN)}")
     return formats.WRITTEN[name].lower()
 
 
@@ -71,7 +71,7 @@ def encode(
     >>> images.tensor.encode()[0][1:4]
     b'PNG'
     """
-    for step in as_picture(flow.spec):
+    for step in as_image(flow.spec):
         flow = step.verb.lower(flow, dict(step.arguments))
     spec, count = flow.spec, (*flow.spec.shape, 1)[2]
     is_deep_grey = (spec.value_type, count, format) == (pa.uint16(), 1, "png")
@@ -85,14 +85,18 @@ def encode(
     return flow.then(FILES, Encoder(flow.column, formats.WRITTEN[format], quality))
 
 
-def as_picture(spec: TensorSpec) -> list[Step]:
+def as_image(spec: TensorSpec) -> list[Step]:
     """Give the steps to HW grey, or to HWC that is grey, grey and alpha, RGB or RGBA."""
     channel = spec.channel_axis
     others = [axis for axis in range(len(spec.shape)) if axis != channel]
-    plane = others if len(others) == 2 else [at for at in long_axes(spec.shape) if at != channel]
+    plane = (
+        others
+        if len(others) == 2
+        else [index for index in long_axes(spec.shape) if index != channel]
+    )
     if len(plane) != 2:
         raise TensorError(
-            f"A picture has two axes, and perhaps one named C, but the column is {spec}. "
+            f"A image has two axes, and perhaps one named C, but the column is {spec}. "
             "Declare it, as in retype((28, 28)) or retype(dims='HWC'), or crop the other axes to 1."
         )
     spare = [axis for axis in others if axis not in plane]
@@ -109,7 +113,7 @@ def _colour_order(spec: TensorSpec, axis: int) -> tuple[int, ...]:
     if count in (1, 3) or (count == 4 and not colours) or (count == 2 and colours[1:] == ["A"]):
         return tuple(range(count or 0))
     raise TensorError(
-        f"{count or 'A variable number of'} channels labelled {shown(spec.channels)} are neither "
+        f"{count or 'A variable number of'} channels labelled {quoted(spec.channels)} are neither "
         "grey nor RGB. Pick one or three with reorder_channels."
     )
 
@@ -123,12 +127,12 @@ class Encoder(Op):
     def run(self, parts: Parts, out: Out = None) -> Rows:
         (batch,) = parts
         files = [b""] * len(batch)
-        for rows, ((pictures, valid),) in groups.by_shape([batch], [self._shape]):
-            for at, row in enumerate(rows.tolist()):
-                if valid is not None and not valid[at].all():
+        for rows, ((images, valid),) in groups.by_shape([batch], [self._shape]):
+            for index, row in enumerate(rows.tolist()):
+                if valid is not None and not valid[index].all():
                     raise RowError("has null elements. Use fill_null(value) first.", row)
                 try:
-                    files[row] = encoded(np.atleast_3d(pictures[at]), self._format, self._quality)
+                    files[row] = encoded(np.atleast_3d(images[index]), self._format, self._quality)
                 except RowError as error:
                     error.row = row
                     raise

@@ -15,19 +15,19 @@ from arrowshape.columns import groups
 from arrowshape.columns.batch import Parts, variable_sizes
 from arrowshape.columns.groups import Indices, Stack
 from arrowshape.columns.storage.base import ColumnType
-from arrowshape.engine.actions import Action, first_marked
+from arrowshape.engine.actions import Action, first_true
 from arrowshape.engine.compute import Compute
 from arrowshape.engine.flow import Flow
 from arrowshape.engine.ops import Out
-from arrowshape.engine.steps import SecondColumn
+from arrowshape.engine.steps import ColumnOperand
 from arrowshape.errors import RowError, TensorError
 from arrowshape.kernels.copy.nest import fitting_range
 from arrowshape.kernels.resample.alpha import weighed_by_alpha
-from arrowshape.kernels.resample.passes import PictureResampler, resampled
+from arrowshape.kernels.resample.passes import ImageResampler, resampled
 from arrowshape.kernels.resample.weights import Weights, nearest_indices, weights_for
 from arrowshape.support import parsing
 from arrowshape.support.arrays import Array
-from arrowshape.support.batching import SMALL_PICTURE
+from arrowshape.support.batching import SMALL_IMAGE
 from arrowshape.support.caches import Recent
 from arrowshape.support.limits import MAX_PIXELS, MAX_RESIZED_SIDE
 from arrowshape.types.axes import named_axes, with_sizes
@@ -162,7 +162,7 @@ def _resampled(
     filter: str,
     antialias: bool,
 ) -> Flow:
-    """Follow the labels, as Pillow follows a picture's mode."""
+    """Follow the labels, as Pillow follows an image's mode."""
     spec, labels, alpha = flow.spec, colour_letters(flow.spec), None
     if filter != "nearest" and flow.dtype.kind == "b":
         raise TensorError('Bools cannot be blended. Pass filter="nearest", or cast them first.')
@@ -171,10 +171,10 @@ def _resampled(
     _refuse_too_large(tuple(size or 1 for size in sizes))
     colours = set(labels) - {"A"}
     # The A of LAB, or of a sensor's channels A and B, is no alpha.
-    is_picture = colours == {"L"} or (colours <= set("RGB") and not colours.isdisjoint("RG"))
+    is_image = colours == {"L"} or (colours <= set("RGB") and not colours.isdisjoint("RG"))
     if filter != "nearest" and labels == ["P"]:
         flow, filter = flow.revised("masks take the nearest"), "nearest"
-    elif filter != "nearest" and "A" in labels and is_picture:
+    elif filter != "nearest" and "A" in labels and is_image:
         flow, alpha = (
             flow.revised("alpha weighs colours"),
             (spec.axis_index("C"), labels.index("A")),
@@ -211,8 +211,8 @@ class _Geometry(NamedTuple):
     """The part of the input that the result depends on."""
     passes: list[tuple[int, Weights | Array]]
     """Each array axis, with its weights or the indices to take."""
-    resampler: PictureResampler | None
-    """The same for one picture at a time, if the rows are large HWC pictures."""
+    resampler: ImageResampler | None
+    """The same for one image at a time, if the rows are large HWC images."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -290,10 +290,8 @@ class Resampling(Action):
         shrinks = [size - target for size, target in zip(sizes, targets, strict=True)]
         passes = passes if is_vertical_first(shrinks) else passes[::-1]
         weighed = [(axis - 1, how) for axis, how in passes if isinstance(how, Weights)]
-        is_picture = len(shape) == 3 and 2 not in self.axes and math.prod(shape) > SMALL_PICTURE
-        resampler = (
-            PictureResampler(shape, region[1:3], weighed) if is_picture and weighed else None
-        )
+        is_image = len(shape) == 3 and 2 not in self.axes and math.prod(shape) > SMALL_IMAGE
+        resampler = ImageResampler(shape, region[1:3], weighed) if is_image and weighed else None
         return _Geometry(
             tuple(region), passes, resampler if resampler and resampler.is_whole else None
         )
@@ -322,19 +320,19 @@ def _passed(values: Array, passes: list[tuple[int, Weights | Array]]) -> Array:
 
 
 class ResizeByRow(Compute):
-    """The second columns hold the sizes. Rows that agree in shape and in those go together."""
+    """The operand columns hold the sizes. Rows that agree in shape and in those go together."""
 
     def __init__(
         self,
         source: ColumnType,
-        columns: Sequence[SecondColumn],
-        sizes: Sequence[int | SecondColumn],
+        columns: Sequence[ColumnOperand],
+        sizes: Sequence[int | ColumnOperand],
         resampling: Resampling,
         output: ColumnType,
     ) -> None:
-        super().__init__([source, *(each.column for each in columns)], [], [output])
-        self.sides, self._sizes, self._resampling = (
-            [each.index for each in columns],
+        super().__init__([source, *(column.column for column in columns)], [], [output])
+        self.operands, self._sizes, self._resampling = (
+            [column.index for column in columns],
             sizes,
             resampling,
         )
@@ -342,7 +340,7 @@ class ResizeByRow(Compute):
     def widths(self, parts: Parts, *, with_results: bool = False) -> Array:
         own = variable_sizes(parts[:1])
         sizes = reduce(
-            np.multiply, [each.numbers().clip(0, None).astype(float) for each in parts[1:]]
+            np.multiply, [part.numbers().clip(0, None).astype(float) for part in parts[1:]]
         )
         # Any other variable axis is taken to hold all that the row has beyond its fixed sizes.
         spare = 1 if own is None or self._output.shape.count(None) == len(parts) - 1 else own
@@ -352,11 +350,13 @@ class ResizeByRow(Compute):
         return np.minimum(widths, 1 << 40)
 
     def _groups(self, parts: Parts) -> Iterator[tuple[Indices, Sequence[Action], Sequence[Stack]]]:
-        count, given = max(map(len, parts)), dict(zip(self.sides, parts[1:], strict=True))
+        count, given = max(map(len, parts)), dict(zip(self.operands, parts[1:], strict=True))
         sizes = np.empty((count, len(self._sizes)), np.int64)
-        for at, each in enumerate(self._sizes):
-            sizes[:, at] = given[each.index].numbers() if isinstance(each, SecondColumn) else each
-        if place := first_marked(sizes < 1):
+        for index, size in enumerate(self._sizes):
+            sizes[:, index] = (
+                given[size.index].numbers() if isinstance(size, ColumnOperand) else size
+            )
+        if place := first_true(sizes < 1):
             raise RowError(
                 f"is to be resized to {sizes[place]}, but a size is at least 1.", place[0]
             )

@@ -14,13 +14,13 @@ from arrowshape.columns import groups
 from arrowshape.columns.batch import Parts, Tensors
 from arrowshape.columns.ragged import Ragged
 from arrowshape.columns.storage.base import ColumnType
-from arrowshape.engine.actions import Move, first_marked
+from arrowshape.engine.actions import Move, first_true
 from arrowshape.engine.compute import Compute, at_positions
 from arrowshape.engine.flow import Flow
 from arrowshape.engine.ops import Out
-from arrowshape.engine.steps import SecondColumn
+from arrowshape.engine.steps import ColumnOperand
 from arrowshape.engine.view import View
-from arrowshape.errors import RowError, TensorError, shown
+from arrowshape.errors import RowError, TensorError, quoted
 from arrowshape.support import batching, parsing
 from arrowshape.support.arrays import Array
 from arrowshape.types.axes import axis_name, named_axes, with_positions, with_sizes
@@ -36,7 +36,7 @@ def _end(value: object, what: str) -> int | None:
 
 def _range(value: object, what: str) -> tuple[object, object]:
     if not parsing.is_list(value) or len(ends := parsing.items(value, what)) != 2:
-        raise TensorError(f"{what} must be a pair (start, stop), not {shown(value)}.")
+        raise TensorError(f"{what} must be a pair (start, stop), not {quoted(value)}.")
     start, stop = (or_column(_end)(end, f"each end of {what}") for end in ends)
     if isinstance(start, int | None) and isinstance(stop, int | None):
         kept = Slice(0, start, stop).length
@@ -56,7 +56,7 @@ def crop(flow: Flow, /, **ranges: Annotated[tuple[End, End], _range]) -> Flow:
     ----------
     **ranges
         ``(start, stop)`` for each axis, by name. As in a slice, a constant may be ``None`` or
-        negative. Either end may be a second column of integers, and that size is then variable.
+        negative. Either end may be an operand column of integers, and that size is then variable.
 
     Examples
     --------
@@ -66,7 +66,7 @@ def crop(flow: Flow, /, **ranges: Annotated[tuple[End, End], _range]) -> Flow:
     by_axis, source = named_axes(flow.spec, ranges), flow
     columns = check_plain_integers(itertools.chain(*by_axis.values()), "An end of a range")
     for axis, (start, stop) in by_axis.items():
-        if isinstance(start, SecondColumn) or isinstance(stop, SecondColumn):
+        if isinstance(start, ColumnOperand) or isinstance(stop, ColumnOperand):
             flow = flow.then(with_sizes(flow.spec, {axis: None}))
         else:
             flow = windowed(flow, Slice(axis, start, stop))
@@ -197,12 +197,12 @@ class CropByRow(Compute):
     def __init__(
         self,
         source: ColumnType,
-        columns: Sequence[SecondColumn],
-        ranges: Mapping[int, Sequence[int | SecondColumn | None]],
+        columns: Sequence[ColumnOperand],
+        ranges: Mapping[int, Sequence[int | ColumnOperand | None]],
         output: ColumnType,
     ) -> None:
-        super().__init__([source, *(each.column for each in columns)], [], [output])
-        self.sides, self._ranges = [each.index for each in columns], ranges
+        super().__init__([source, *(column.column for column in columns)], [], [output])
+        self.operands, self._ranges = [column.index for column in columns], ranges
 
     def run(self, parts: Parts, out: Out = None) -> Tensors:
         batch, *ends = parts
@@ -211,11 +211,11 @@ class CropByRow(Compute):
         starts, stops = np.zeros(sizes.shape, np.int64), sizes.copy()
         for axis, pair in self._ranges.items():
             for table, end in zip((starts, stops), pair, strict=True):
-                if isinstance(end, SecondColumn):
-                    table[:, axis] = ends[self.sides.index(end.index)].numbers()
+                if isinstance(end, ColumnOperand):
+                    table[:, axis] = ends[self.operands.index(end.index)].numbers()
                 else:
                     table[:, axis] = _placed(end, table[:, axis], sizes[:, axis])
-        if place := first_marked((starts < 0) | (starts > stops) | (stops > sizes)):
+        if place := first_true((starts < 0) | (starts > stops) | (stops > sizes)):
             raise RowError(
                 f"has {sizes[place]} values on axis {place[1]}, so the range {starts[place]} to "
                 f"{stops[place]} does not lie within it. Clip the ends first; crop never does.",

@@ -120,5 +120,5 @@ class Splitting(Op):
 
     def run(self, parts: Parts, out: Out = None) -> Rows:
         values, count = parts[0].values, self.fields.num_fields
-        children = [values.take(np.arange(at, len(values), count)) for at in range(count)]
+        children = [values.take(np.arange(index, len(values), count)) for index in range(count)]
         return Rows(pa.StructArray.from_arrays(children, fields=list(self.fields)), 1)

@@ -11,7 +11,7 @@ import numpy as np
 from arrowshape.engine.actions import Move, Transpose
 from arrowshape.engine.flow import Flow
 from arrowshape.engine.view import View
-from arrowshape.errors import RowError, TensorError, shown
+from arrowshape.errors import RowError, TensorError, quoted
 from arrowshape.support import parsing
 from arrowshape.support.arrays import Array
 from arrowshape.types.axes import label_indices, with_axes, with_positions
@@ -52,7 +52,7 @@ def permute(flow: Flow, /, order: Order) -> Flow:
     if sorted(axes) != list(range(rank)):
         example = as_argument(spec.dims[::-1]) if spec.dims else list(range(rank))[::-1]
         raise TensorError(
-            f"The order must give each of the {rank} axes once, as in permute({shown(example)})."
+            f"The order must give each of the {rank} axes once, as in permute({quoted(example)})."
         )
     return flow.then(with_axes(spec, axes), Transpose(tuple(axes)))
 
@@ -78,27 +78,27 @@ def reorder_channels(
     tensor[u8, 4x6x3, HWC, BGR]
     """
     spec = flow.spec
-    at = spec.channel_axis if axis is None else spec.axis_index(axis)
-    if at is None:
+    index = spec.channel_axis if axis is None else spec.axis_index(axis)
+    if index is None:
         raise TensorError(
             "No axis is named C, channel or channels. Name it with retype(dims=...), or pass "
             "axis=..."
         )
-    if spec.channel_axis not in (None, at):
+    if spec.channel_axis not in (None, index):
         raise TensorError(
-            f"axis={shown(axis)} contradicts the column, whose channel axis is "
+            f"axis={quoted(axis)} contradicts the column, whose channel axis is "
             f"{spec.channel_axis}. Leave axis out."
         )
-    if (count := spec.shape[at]) is None:
+    if (count := spec.shape[index]) is None:
         raise TensorError("The number of channels is variable. Fix it with retype(shape).")
     labels = TensorSpec(spec.value_type, count, "C", source).channels or spec.channels
     if spec.channels not in (None, labels):
         raise TensorError(
-            f"source={shown(source)} contradicts the column's labels. Leave source out, or correct "
-            "the labels with flatten() and retype(...)."
+            f"source={quoted(source)} contradicts the column's labels. Leave source out, or "
+            "correct the labels with flatten() and retype(...)."
         )
     indices = _channel_indices(order, labels, count)
-    return flow.then(with_positions(spec, at, indices), Pick(at, tuple(indices)))
+    return flow.then(with_positions(spec, index, indices), Pick(index, tuple(indices)))
 
 
 def _channel_indices(order: Sequence[Any], labels: Sequence[str] | None, count: int) -> list[int]:
@@ -176,7 +176,7 @@ def reshape(
         first = sorted(spec.dims, key=lambda name: not is_channel_name(name))
         raise TensorError(
             f"A channel-last reshape takes a channel-first tensor, but the channel axis is "
-            f"{spec.channel_axis}. Use permute({shown(as_argument(first))}) first, or the "
+            f"{spec.channel_axis}. Use permute({quoted(as_argument(first))}) first, or the "
             f"default mode."
         )
     if (sizes := inferred(sizes, spec)) == spec.shape:

@@ -15,7 +15,7 @@ from arrowshape.columns.rows import exact_scalar
 from arrowshape.columns.storage.plain import scalars
 from arrowshape.engine.actions import Action
 from arrowshape.engine.flow import Flow
-from arrowshape.errors import RowError, TensorError, shown
+from arrowshape.errors import RowError, TensorError, quoted
 from arrowshape.support.arrays import Array, Scalar
 from arrowshape.support.limits import MAX_ELEMENTS
 from arrowshape.types.axes import axis_name, named_axes, with_axes, with_sizes
@@ -33,7 +33,7 @@ def _filler(value: object, what: str) -> float:
     """Read a number as it is given. Its fit to a column's type is judged later."""
     plain = value.item() if isinstance(value, np.generic) else value
     if not isinstance(plain, int | float) or (isinstance(plain, int) and plain.bit_length() > 64):
-        raise TensorError(f"{what} must be a number or a bool, not {shown(value)}.")
+        raise TensorError(f"{what} must be a number or a bool, not {quoted(value)}.")
     # One object for every NaN, so that steps that hold it are equal.
     return math.nan if math.isnan(plain) else plain + 0.0 if isinstance(plain, float) else plain
 
@@ -91,12 +91,12 @@ def pad(
     """
     spec, wanted = flow.spec, _checked_sizes(flow.spec, sizes, truncate)
     filler = exact_scalar(value, ARROW_TYPES[flow.dtype], "value")
-    if any((spec.shape[axis] or 0) < each for axis, each in wanted.items()):
+    if any((spec.shape[axis] or 0) < size for axis, size in wanted.items()):
         padding = Padding(tuple(wanted.items()), align, truncate, filler)
         return flow.then(with_sizes(spec, wanted), padding)
-    for axis, each in wanted.items():
-        ends = (-each, None) if align == "end" else (0, each)
-        flow = windowed(flow, Center(axis, each) if align == "center" else Slice(axis, *ends))
+    for axis, size in wanted.items():
+        ends = (-size, None) if align == "end" else (0, size)
+        flow = windowed(flow, Center(axis, size) if align == "center" else Slice(axis, *ends))
     return flow
 
 
@@ -128,10 +128,10 @@ def pad_mask(
 
 def _checked_sizes(spec: TensorSpec, sizes: Mapping[str, int], truncates: bool) -> dict[int, int]:
     wanted = named_axes(spec, sizes)
-    for axis, each in wanted.items():
-        if (spec.shape[axis] or 0) > each and not truncates:
+    for axis, size in wanted.items():
+        if (spec.shape[axis] or 0) > size and not truncates:
             raise TensorError(
-                f"Axis {axis_name(spec, axis)} has {spec.shape[axis]} values, more than {each}. "
+                f"Axis {axis_name(spec, axis)} has {spec.shape[axis]} values, more than {size}. "
                 "Pad to more, or pass truncate=True."
             )
     return wanted

@@ -14,7 +14,7 @@ from einops.parsing import ParsedExpression
 
 from arrowshape.engine.actions import Action, Regroup, Transpose
 from arrowshape.engine.flow import Flow
-from arrowshape.errors import TensorError, shown
+from arrowshape.errors import TensorError, quoted
 from arrowshape.support import parsing
 from arrowshape.support.limits import MAX_PATTERN_LENGTH
 from arrowshape.types.axes import with_axes
@@ -47,13 +47,13 @@ def _pattern(value: object, what: str) -> str:
         raise TensorError(f"{what} passes the limit of {MAX_PATTERN_LENGTH:,} characters.")
     if pattern.count("->") != 1:
         raise TensorError(
-            f"{what} needs one '->', as in 'h w c -> c h w', but is {shown(pattern)}."
+            f"{what} needs one '->', as in 'h w c -> c h w', but is {quoted(pattern)}."
         )
-    _sides(pattern)
+    _operands(pattern)
     return pattern
 
 
-def _sides(pattern: str) -> list[Any]:
+def _operands(pattern: str) -> list[Any]:
     with _einops_errors():
         return [ParsedExpression(side) for side in pattern.split("->")]
 
@@ -117,15 +117,15 @@ def rearrange(flow: Flow, pattern: Annotated[str, _pattern], /, **sizes: Positiv
 
 def _groups(pattern: str, rank: int) -> list[list[list[str]]]:
     """List, for each side, the names that make up each axis."""
-    sides = _sides(pattern)
-    hidden = [f"{_ELLIPSIS}{index}" for index in range(rank - len(sides[0].composition) + 1)]
+    operands = _operands(pattern)
+    hidden = [f"{_ELLIPSIS}{index}" for index in range(rank - len(operands[0].composition) + 1)]
 
     def expand(group: Any) -> list[list[str]]:
         if group == _ELLIPSIS:
             return [[name] for name in hidden]
         return [[name for item in group for name in (hidden if item == _ELLIPSIS else [item])]]
 
-    return [[axis for group in side.composition for axis in expand(group)] for side in sides]
+    return [[axis for group in side.composition for axis in expand(group)] for side in operands]
 
 
 def _unreserved(text: str) -> str:

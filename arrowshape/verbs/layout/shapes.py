@@ -21,7 +21,7 @@ from arrowshape.columns.storage.variable import stored_like, wrong_shape
 from arrowshape.engine.actions import Action, Regroup
 from arrowshape.engine.flow import NEEDS_FIXED_SIZES, Flow
 from arrowshape.engine.ops import Op, Out
-from arrowshape.errors import Misfits, TensorError, shown
+from arrowshape.errors import Misfits, TensorError, quoted
 from arrowshape.support import parsing
 from arrowshape.support.arrays import Array
 from arrowshape.types.axes import with_axes
@@ -152,7 +152,7 @@ def declared(
     labels = channels or (spec.channels if keeps_labels else None)
     result = TensorSpec(spec.value_type, shape, result.dims, labels)
     if _reorders(spec.channels or (), result.channels or ()):
-        order = shown(as_argument(result.channels or ()))
+        order = quoted(as_argument(result.channels or ()))
         raise TensorError(
             f"These are the column's labels in another order, and retype moves no values. "
             f"Use reorder_channels({order}) to move them, or flatten() first to relabel."
@@ -195,11 +195,11 @@ def squeeze(flow: Flow, /, axis: Axis | None = None) -> Flow:
         dropped = spec.axis_index(axis)
         if spec.shape[dropped] != 1:
             raise TensorError(
-                f"Only an axis of size 1 can be dropped, but axis {shown(axis)} has "
+                f"Only an axis of size 1 can be dropped, but axis {quoted(axis)} has "
                 f"{spec.shape[dropped] or 'a variable size'}. Crop it to 1 first, or choose "
                 "another."
             )
-        kept = [each for each in range(len(spec.shape)) if each != dropped]
+        kept = [axis for axis in range(len(spec.shape)) if axis != dropped]
     return regrouped(flow, with_axes(spec, kept or [len(spec.shape) - 1]))
 
 
@@ -222,9 +222,9 @@ def unsqueeze(flow: Flow, /, axis: Integer, name: Name | None = None) -> Flow:
     spec, rank = flow.spec, len(flow.spec.shape)
     if not -rank - 1 <= axis <= rank:
         raise TensorError(f"A new axis can stand at 0 to {rank}, but not at {axis}.")
-    at, dims = axis % (rank + 1), spec.dims
+    index, dims = axis % (rank + 1), spec.dims
     if dims is not None and name is not None:
-        dims = (*dims[:at], name, *dims[at:])
+        dims = (*dims[:index], name, *dims[index:])
     elif dims is not None:
         raise TensorError(
             f"The axes have names, so the new one needs one: unsqueeze({axis}, name=...)."
@@ -234,7 +234,9 @@ def unsqueeze(flow: Flow, /, axis: Integer, name: Name | None = None) -> Flow:
             "The other axes have no names. Name them first with retype(dims=...), or leave "
             "name out."
         )
-    return regrouped(flow, replace(spec, shape=(*spec.shape[:at], 1, *spec.shape[at:]), dims=dims))
+    return regrouped(
+        flow, replace(spec, shape=(*spec.shape[:index], 1, *spec.shape[index:]), dims=dims)
+    )
 
 
 def regrouped(flow: Flow, result: TensorSpec | ColumnType) -> Flow:
@@ -285,7 +287,7 @@ def _reorders(before: Sequence[object], after: Sequence[object]) -> bool:
 def _refuse_moved_axes(spec: TensorSpec, result: TensorSpec) -> None:
     if spec.dims is None:
         return
-    before, after = ([name_key(name) for name in each.dims or ()] for each in (spec, result))
+    before, after = ([name_key(name) for name in named.dims or ()] for named in (spec, result))
     if _reorders([key for key in before if key in after], [key for key in after if key in before]):
         what, order = "names", [name for name in result.dims or () if name_key(name) in before]
     elif _reorders(spec.shape, result.shape) or _reorders(
@@ -293,12 +295,12 @@ def _refuse_moved_axes(spec: TensorSpec, result: TensorSpec) -> None:
     ):
         position = {size: axis for axis, size in enumerate(result.shape)}
         ranked = sorted(
-            zip(spec.dims, spec.shape, strict=True), key=lambda each: position.get(each[1], -1)
+            zip(spec.dims, spec.shape, strict=True), key=lambda pair: position.get(pair[1], -1)
         )
         what, order = "sizes", [name for name, _ in ranked]
     else:
         return
-    suggestion = shown(as_argument(order)) if len(order) == len(spec.dims) else "..."
+    suggestion = quoted(as_argument(order)) if len(order) == len(spec.dims) else "..."
     raise TensorError(
         f"{result} has the column's {what} in another order, but no values would move, so they "
         f"would be scrambled. Use permute({suggestion}) to move them, or flatten() first if you "

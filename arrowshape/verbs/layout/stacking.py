@@ -14,7 +14,7 @@ from arrowshape.columns.groups import Stack
 from arrowshape.columns.storage.variable import list_of_tensors, stored_like
 from arrowshape.engine.actions import Action, Transpose
 from arrowshape.engine.flow import Flow
-from arrowshape.engine.steps import SecondColumn
+from arrowshape.engine.steps import ColumnOperand
 from arrowshape.errors import RowError, TensorError
 from arrowshape.support.arrays import DType
 from arrowshape.types.axes import axis_name, with_axes
@@ -42,11 +42,11 @@ def unstack(flow: Flow, /, axis: Axis = 0) -> Flow:
     >>> images.tensor.unstack("C").explode().dtype
     tensor[u8, 4x6, HW]
     """
-    spec, at = flow.spec, flow.spec.axis_index(axis)
-    if not (rest := [each for each in range(len(spec.shape)) if each != at]):
+    spec, index = flow.spec, flow.spec.axis_index(axis)
+    if not (rest := [number for number in range(len(spec.shape)) if number != index]):
         return to_list(flow)
     output = list_of_tensors(stored_like(flow.column, with_axes(spec, rest)), None)
-    return flow.then(output, Transpose((at, *rest)), Declare(output.shape, True))
+    return flow.then(output, Transpose((index, *rest)), Declare(output.shape, True))
 
 
 def _named_column(value: Any, what: str) -> GivenColumn:
@@ -62,7 +62,7 @@ def _has_others(arguments: Arguments) -> None:
         raise TensorError("Give one or more columns to join to this one.")
 
 
-@verb_with(check=_has_others, unsaved="concat takes second columns, which cannot be saved.")
+@verb_with(check=_has_others, unsaved="concat takes operand columns, which cannot be saved.")
 def concat(
     flow: Flow, /, *others: Annotated[pl.Expr | pl.Series | str, _named_column], axis: Axis = 0
 ) -> Flow:
@@ -73,7 +73,7 @@ def concat(
     Parameters
     ----------
     *others
-        Second columns. One of plain numbers adds one value to a vector, with its name as its label.
+        Other columns. One of plain numbers adds one value to a vector, with its name as its label.
     axis
         Its name or number in this column.
 
@@ -82,28 +82,30 @@ def concat(
     >>> pl.Series(np.array([[1, 2]])).tensor.concat(pl.Series([3])).to_list()
     [[1, 2, 3]]
     """
-    columns = cast(Sequence[SecondColumn], others)
+    columns = cast(Sequence[ColumnOperand], others)
     dtype = np.result_type(flow.dtype, *map(dtype_of, columns))
     first = flow.column.stored or TensorSpec(dtype, 1)
-    at, shape, labels, alignments = first.axis_index(axis), list(first.shape), first.channels, []
-    for each in columns:
-        spec = each.column.stored or TensorSpec(dtype, 1)
-        alignment = Alignment.between(first, spec, at)
+    index, shape, labels, alignments = first.axis_index(axis), list(first.shape), first.channels, []
+    for column in columns:
+        spec = column.column.stored or TensorSpec(dtype, 1)
+        alignment = Alignment.between(first, spec, index)
         sizes = [spec.shape[theirs] for theirs in alignment.axes if theirs is not None]
-        others_agree = could_match((*sizes[:at], *sizes[at + 1 :]), (*shape[:at], *shape[at + 1 :]))
+        others_agree = could_match(
+            (*sizes[:index], *sizes[index + 1 :]), (*shape[:index], *shape[index + 1 :])
+        )
         if len(sizes) != len(shape) or not others_agree:
             raise TensorError(
                 f"The columns must have the same axes, and differ only on axis "
-                f"{axis_name(first, at)}, but this is {first}, and another {spec}. Use unsqueeze, "
-                "crop or pad first."
+                f"{axis_name(first, index)}, but this is {first}, and another {spec}. Use "
+                "unsqueeze, crop or pad first."
             )
-        so_far, added = shape[at], sizes[at]
-        shape[at] = so_far and added and so_far + added
-        if labels and at == first.channel_axis:
-            more = spec.channels if each.column.stored else _as_label(each.name)
+        so_far, added = shape[index], sizes[index]
+        shape[index] = so_far and added and so_far + added
+        if labels and index == first.channel_axis:
+            more = spec.channels if column.column.stored else _as_label(column.name)
             labels = more and (*labels, *more)
         alignments.append(alignment)
-    joining = Joining(at, tuple(alignments), dtype, tuple(each.index for each in columns))
+    joining = Joining(index, tuple(alignments), dtype, tuple(column.index for column in columns))
     return flow.then(TensorSpec(dtype, shape, first.dims, labels), joining)
 
 
@@ -122,7 +124,7 @@ class Joining(Action):
     columns: tuple[int, ...]
 
     @property
-    def sides(self) -> tuple[int, ...]:
+    def operands(self) -> tuple[int, ...]:
         return self.columns
 
     def run(self, rows: Stack, *others: Stack) -> Stack:
@@ -133,16 +135,19 @@ class Joining(Action):
                     alignment.arranged(values), None if valid is None else alignment.arranged(valid)
                 )
             )
-        if len({each.values.shape[:axis] + each.values.shape[axis + 1 :] for each in stacks}) > 1:
-            shapes = ", ".join(shape_text(each.values.shape[1:]) for each in stacks)
+        if (
+            len({stack.values.shape[:axis] + stack.values.shape[axis + 1 :] for stack in stacks})
+            > 1
+        ):
+            shapes = ", ".join(shape_text(stack.values.shape[1:]) for stack in stacks)
             raise RowError(
                 f"joins {shapes}, which must differ only on axis {self.axis}. Crop or pad them."
             )
-        values = np.concatenate([each.values for each in stacks], axis, dtype=self.dtype)
-        if all(each.valid is None for each in stacks):
+        values = np.concatenate([stack.values for stack in stacks], axis, dtype=self.dtype)
+        if all(stack.valid is None for stack in stacks):
             return Stack(values)
-        marks = [
-            np.ones(each.values.shape, bool) if each.valid is None else each.valid
-            for each in stacks
+        mask = [
+            np.ones(stack.values.shape, bool) if stack.valid is None else stack.valid
+            for stack in stacks
         ]
-        return Stack(values, np.concatenate(marks, axis))
+        return Stack(values, np.concatenate(mask, axis))

@@ -12,7 +12,7 @@ import polars as pl
 
 from arrowshape.columns.groups import Stack
 from arrowshape.columns.results import without_axes
-from arrowshape.engine.actions import Action, Move, first_marked
+from arrowshape.engine.actions import Action, Move, first_true
 from arrowshape.engine.flow import Flow
 from arrowshape.engine.view import View
 from arrowshape.errors import RowError, TensorError
@@ -54,7 +54,7 @@ def _index(value: object, what: str) -> object:
         return axis_order(value, what) if parsing.is_list(value) else parsing.axis(value, what)
     parts = value.start, value.stop, value.step
     stride = Stride(
-        *(None if each is None else parsing.integer(each, "each part of a slice") for each in parts)
+        *(None if part is None else parsing.integer(part, "each part of a slice") for part in parts)
     )
     if stride.step == 0:
         raise TensorError("A slice's step cannot be 0.")
@@ -86,35 +86,36 @@ def take(
     >>> images.tensor.take(slice(None, None, 2), axis="W").dtype
     tensor[u8, 4x3x3, HWC, RGB]
     """
-    spec, at = flow.spec, flow.spec.axis_index(axis)
-    size, given = spec.shape[at], cast(Any, index)
+    spec, position = flow.spec, flow.spec.axis_index(axis)
+    size, given = spec.shape[position], cast(Any, index)
     if columns := check_plain_integers([given], "index"):
         return flow.then(
-            without_axes(flow.column, [at], spec.value_type), PickByRow(at, columns[0].index)
+            without_axes(flow.column, [position], spec.value_type),
+            PickByRow(position, columns[0].index),
         )
     if isinstance(given, Stride):
         if size is None:
-            return flow.then(spec, Striding(at, given))
+            return flow.then(spec, Striding(position, given))
         if not (kept := range(size)[given.slice]):
             raise TensorError(
-                f"That keeps none of the {size} values of axis {axis_name(spec, at)}."
+                f"That keeps none of the {size} values of axis {axis_name(spec, position)}."
             )
-        return flow.then(with_positions(spec, at, kept), Striding(at, given))
+        return flow.then(with_positions(spec, position, kept), Striding(position, given))
     wanted = given if isinstance(given, tuple) else (given,)
-    if any(isinstance(each, str) for each in wanted):
-        picked, at = reorder_channels(flow, wanted, axis=axis or None), spec.axis_index("C")
+    if any(isinstance(item, str) for item in wanted):
+        picked, position = reorder_channels(flow, wanted, axis=axis or None), spec.axis_index("C")
     else:
-        for each in wanted:
-            if size is not None and not -size <= each < size:
+        for item in wanted:
+            if size is not None and not -size <= item < size:
                 raise TensorError(
-                    f"Axis {axis_name(spec, at)} has {size} values, so there is no index {each}. "
-                    f"Use 0 to {size - 1}."
+                    f"Axis {axis_name(spec, position)} has {size} values, so there is no index "
+                    f"{item}. Use 0 to {size - 1}."
                 )
-        indices = tuple(each % size for each in wanted) if size else wanted
-        picked = flow.then(with_positions(spec, at, indices), Pick(at, indices))
+        indices = tuple(item % size for item in wanted) if size else wanted
+        picked = flow.then(with_positions(spec, position, indices), Pick(position, indices))
     if isinstance(given, tuple):
         return picked
-    return regrouped(picked, without_axes(flow.column, [at], spec.value_type))
+    return regrouped(picked, without_axes(flow.column, [position], spec.value_type))
 
 
 @dataclass(frozen=True)
@@ -143,12 +144,12 @@ class PickByRow(Action):
     column: int
 
     @property
-    def sides(self) -> tuple[int, ...]:
+    def operands(self) -> tuple[int, ...]:
         return (self.column,)
 
     def run(self, rows: Stack, *others: Stack) -> Stack:
         indices, size = others[0].values[:, 0], rows.values.shape[self.axis + 1]
-        if place := first_marked((indices < -size) | (indices >= size)):
+        if place := first_true((indices < -size) | (indices >= size)):
             problem = (
                 f"has {size} values on axis {self.axis}, so there is no index {indices[place]}."
             )

@@ -52,7 +52,7 @@ def aggregated(
     column: pl.Expr, aggregate: Aggregate, weights: pl.Expr | None = None, ddof: int = 0
 ) -> pl.Expr:
     inputs, steps = chain_of(column)
-    if aggregate == "sum" and steps and steps[-1].verb.name == "mul" and steps[-1].second_columns:
+    if aggregate == "sum" and steps and steps[-1].verb.name == "mul" and steps[-1].operand_count:
         unweighted = extended(inputs[0], steps[:-1], inputs[1:-1]) if steps[:-1] else inputs[0]
         return pl.pipe_with_dtype([column, unweighted, inputs[-1]], _sum_of_products)
     given = [column] if weights is None else [column, weights]
@@ -150,7 +150,7 @@ class _Folding:
 
     def __call__(self, groups: pl.Series) -> pl.Series:
         with in_callback(), prefixed(f"{self.aggregate}_rows"):
-            chunks = [self._of_lists(each) for each in chunks_of(groups) if len(each)]
+            chunks = [self._of_lists(chunk) for chunk in chunks_of(groups) if len(chunk)]
         arrays = pa.chunked_array(chunks, pa.list_(ARROW_TYPES[self.dtype], self.size))
         return pl.Series(groups.name, arrays)
 
@@ -173,7 +173,7 @@ class _Folding:
                 flat.offsets_of(is_counted)[ends],
             )
             weights = None if weights is None else weights[is_counted]
-        rows, marks, width = (
+        rows, mask, width = (
             Scattered(addresses, self.own, self.size, views),
             None,
             self.size * self.own.itemsize,
@@ -185,13 +185,13 @@ class _Folding:
         if (lengths > width).any():
             ones = np.ones(self.size, bool)
             places = np.where(lengths > width, addresses + width, ones.ctypes.data)
-            marks = Scattered(places, ones.dtype, self.size, (views, ones))
-        return self._of_groups(_Groups(rows, marks, weights, ends)).to_lists()
+            mask = Scattered(places, ones.dtype, self.size, (views, ones))
+        return self._of_groups(_Groups(rows, mask, weights, ends)).to_lists()
 
     def _of_groups(self, every: _Groups) -> Rows:
         count = len(every.ends) - 1
         values, valid = flat.allocate(count * self.size, self.dtype), np.zeros(count, bool)
-        marks: list[tuple[Indices, Array]] = []
+        mask: list[tuple[Indices, Array]] = []
         step = batching.rows_within(_BLOCK_BYTES, 8 * self.size)
 
         @np.errstate(all="ignore")
@@ -201,15 +201,15 @@ class _Folding:
                 result, has_value = self._results(some)
                 values.reshape(count, -1)[start : start + step] = result
                 valid[start : start + step] = (np.diff(some.ends) > 0) & (
-                    some.marks is not None or has_value[:, 0]
+                    some.mask is not None or has_value[:, 0]
                 )
-                if some.marks is not None and not has_value.all():
-                    marks.append((np.arange(start, start + len(result)), has_value))
+                if some.mask is not None and not has_value.all():
+                    mask.append((np.arange(start, start + len(result)), has_value))
             return False
 
         blocks = -(-count // step)
         cpus.in_parallel(work, blocks, every.nbytes)
-        return groups.with_null_elements(values, self.size, marks, valid)
+        return groups.with_null_elements(values, self.size, mask, valid)
 
     def _results(self, some: _Groups) -> tuple[Array, Array]:
         """Also mark the results that there were values for."""
@@ -232,7 +232,7 @@ class _Folding:
 
 class _Groups(NamedTuple):
     rows: Scattered
-    marks: Scattered | None
+    mask: Scattered | None
     weights: Array | None
     ends: Array
 
@@ -242,15 +242,15 @@ class _Groups(NamedTuple):
 
     def totals(self) -> Array:
         """Count, or weigh, the values that are there: for each place, if some are null."""
-        if self.marks is not None:
-            return self._replace(rows=self.marks, marks=None).folded("sum", DOUBLE)
+        if self.mask is not None:
+            return self._replace(rows=self.mask, mask=None).folded("sum", DOUBLE)
         if self.weights is None:
             return np.diff(self.ends)[:, None]
         counts, weights = np.diff(self.ends), self.weights[self.ends[0] : self.ends[-1]]
         return np.bincount(np.arange(len(counts)).repeat(counts), weights, len(counts))[:, None]
 
     def folded(self, fold: Fold, work: DType, centres: Array | None = None) -> Array:
-        whole = partial(folded, fold, self.rows, work=work, weights=self.weights, marks=self.marks)
+        whole = partial(folded, fold, self.rows, work=work, weights=self.weights, mask=self.mask)
         run = max(_LEAST_RUN, _RUN_BYTES // (self.rows.size * self.rows.dtype.itemsize))
         counts = np.maximum(1, -(-np.diff(self.ends) // run))
         if counts.max() == 1:

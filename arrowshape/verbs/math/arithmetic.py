@@ -24,7 +24,7 @@ def add(flow: Flow, /, other: Other) -> Flow:
     Parameters
     ----------
     other
-        A number, a list or an array, a dict by channel label, or a second column. A column of
+        A number, a list or an array, a dict by channel label, or an operand column. A column of
         plain numbers gives one value to each row.
 
     Examples

@@ -21,7 +21,7 @@ from arrowshape.engine.expression import extended
 from arrowshape.engine.flow import Flow
 from arrowshape.engine.ops import Op, Out
 from arrowshape.engine.polars_workarounds import is_aggregate
-from arrowshape.errors import TensorError, prefixed, shown
+from arrowshape.errors import TensorError, prefixed, quoted
 from arrowshape.support.limits import MAX_VALUES_ALONG_ROWS
 from arrowshape.types.spec import TensorSpec
 from arrowshape.types.value_types import arrow_to_polars
@@ -61,11 +61,11 @@ def along_rows(
                 "each is an expression. Reduce the rows first, or use mean_rows and its like."
             )
         if not isinstance(example := function(pl.col("value")), pl.Expr):
-            raise TensorError(f"The function must give an expression, not {shown(example)}.")
+            raise TensorError(f"The function must give an expression, not {quoted(example)}.")
     arrays, name = _flat(column), column.meta.output_name(raise_if_undetermined=False)
 
     def on_each_place(rows: pl.Expr) -> pl.Expr:
-        return pl.concat_arr([function(rows.arr.get(at)) for at in range(count)])
+        return pl.concat_arr([function(rows.arr.get(index)) for index in range(count)])
 
     if column.meta.is_column() and source.storage.is_flat:
         values = on_each_place(arrays)
@@ -87,12 +87,12 @@ def stacked(columns: Sequence[pl.Expr], _: pl.Expr, together: pl.DataType) -> pl
         for name, dtype in fields.items():
             if not (dtype.is_integer() or dtype.is_float() or dtype == pl.Boolean):
                 raise TensorError(
-                    f"The column {shown(name)} holds {dtype}, and this takes plain numbers. Cast "
+                    f"The column {quoted(name)} holds {dtype}, and this takes plain numbers. Cast "
                     "it, or join tensors with concat."
                 )
-        common = np.result_type(*(numbers_of(column_type(each)) for each in fields.values()))
+        common = np.result_type(*(numbers_of(column_type(field)) for field in fields.values()))
         spec = TensorSpec(common, len(fields), "C", list(fields))
-    values = pl.concat_arr([each.cast(arrow_to_polars(spec.value_type)) for each in columns])
+    values = pl.concat_arr([column.cast(arrow_to_polars(spec.value_type)) for column in columns])
     return values.ext.to(spec.to_polars())
 
 

@@ -19,10 +19,10 @@ from arrowshape.columns.ndarray import from_numpy
 from arrowshape.columns.results import numbers_of
 from arrowshape.columns.rows import Rows
 from arrowshape.columns.storage.lists import Lists
-from arrowshape.engine.columns import side_type
+from arrowshape.engine.columns import operand_type
 from arrowshape.engine.flow import Flow
 from arrowshape.engine.ops import Op, Out
-from arrowshape.errors import TensorError, prefixed, shown
+from arrowshape.errors import TensorError, prefixed, quoted
 from arrowshape.kernels import blas
 from arrowshape.kernels.neighbours import Matches, best_of, nearest_among
 from arrowshape.kernels.vectors import Measure, adding_type
@@ -72,7 +72,7 @@ def _items(value: Any, what: str) -> InMemory:
     if not isinstance(value, Column):
         raise TensorError(
             f"{what} must be a Series or a pyarrow array of vectors, or a matrix with a row for "
-            f"each, not {shown(value)}. Collect a lazy column first."
+            f"each, not {quoted(value)}. Collect a lazy column first."
         )
     return InMemory(value)
 
@@ -133,13 +133,13 @@ def nearest(
     if (
         isinstance(flow.column.storage, Lists)
         and flow.column.stored is None
-        and (size := side_type(column).shape[0])
+        and (size := operand_type(column).shape[0])
     ):
         flow = read_with_shape(flow, (size,))
     if len(flow.fixed_spec.shape) != 1:
         raise TensorError("This compares vectors. Use take, squeeze or flatten to leave one axis.")
     with prefixed("items"):
-        source = side_type(column)
+        source = operand_type(column)
         if not could_match(source.spec.shape, flow.spec.shape):
             raise TensorError(
                 f"They are {source}, and must be vectors of {flow.column.count} values."
@@ -177,15 +177,15 @@ class Search(Op):
         pieces, by_piece = np.array_split(queries, count), {}
 
         def search(first: int, last: int) -> bool:
-            by_piece.update({at: self._best(pieces[at]) for at in range(first, last)})
+            by_piece.update({index: self._best(pieces[index]) for index in range(first, last)})
             return False
 
         with blas.on_one_thread():
             threads.split(search, count, limit, count)
-        found = [by_piece[at] for at in range(count)]
+        found = [by_piece[index] for index in range(count)]
         counts = [
-            np.bincount(each.queries, minlength=len(piece))
-            for each, piece in zip(found, pieces, strict=True)
+            np.bincount(matches.queries, minlength=len(piece))
+            for matches, piece in zip(found, pieces, strict=True)
         ]
         _, indices, scores = map(np.concatenate, zip(*found, strict=True))
         offsets = flat.offsets_of(np.concatenate(counts))

@@ -13,11 +13,11 @@ from arrowshape.columns.results import with_values
 from arrowshape.columns.rows import Rows
 from arrowshape.columns.storage.base import ColumnType
 from arrowshape.columns.storage.variable import stored_like
-from arrowshape.engine.actions import Action, first_marked
+from arrowshape.engine.actions import Action, first_true
 from arrowshape.engine.compute import Compute
 from arrowshape.engine.flow import Flow
 from arrowshape.engine.ops import Op, Out
-from arrowshape.engine.steps import SecondColumn
+from arrowshape.engine.steps import ColumnOperand
 from arrowshape.errors import RowError, TensorError, renumbered
 from arrowshape.support.arrays import Array, DType
 from arrowshape.types.shapes import Shape, shape_text
@@ -46,7 +46,7 @@ def fill_null(flow: Flow, /, value: Annotated[Given, _filler]) -> Flow:
     """
     output = stored_like(flow.column, flow.spec)
     filling = FillNulls(flow.dtype, _in_own_type(flow, value))
-    if not isinstance(value, SecondColumn):
+    if not isinstance(value, ColumnOperand):
         return flow.then(output, filling)
     return flow.then(output, ElementFiller([flow.column, value.column], [filling], [output]))
 
@@ -58,7 +58,7 @@ def fill_null_rows(flow: Flow, /, value: WholeRows) -> Flow:
     Parameters
     ----------
     value
-        A number, an array of a row's shape, a dict by channel label, or a second column. It must
+        A number, an array of a row's shape, a dict by channel label, or an operand column. It must
         fit the column's type. A column with variable sizes needs a whole tensor.
 
     Examples
@@ -76,7 +76,7 @@ def fill_null_rows(flow: Flow, /, value: WholeRows) -> Flow:
         with_values(column, flow.dtype),
         Placing(column.shape, flow.dtype, _in_own_type(flow, value)),
     )
-    source = value.column if isinstance(value, SecondColumn) else None
+    source = value.column if isinstance(value, ColumnOperand) else None
     return flow.then(output, RowFiller(output, placing, source))
 
 
@@ -101,9 +101,9 @@ def converted_exactly(values: Array, dtype: DType) -> tuple[Array, Array]:
 
 def _checked(filler: Stack, dtype: DType, is_used: Array | None) -> Array:
     values, misfits = converted_exactly(filler.values, dtype)
-    for marks in (is_used, filler.valid):
-        misfits = misfits if marks is None else misfits & marks
-    if place := first_marked(misfits):
+    for mask in (is_used, filler.valid):
+        misfits = misfits if mask is None else misfits & mask
+    if place := first_true(misfits):
         value = np.broadcast_to(filler.values, misfits.shape)[place]
         raise RowError(
             f"is to be filled with {value}, which is no {dtype}. Round it, or cast first.", place[0]
@@ -117,8 +117,8 @@ class FillNulls(Action):
     filler: Operand
 
     @property
-    def sides(self) -> tuple[int, ...]:
-        return self.filler.sides
+    def operands(self) -> tuple[int, ...]:
+        return self.filler.operands
 
     def run(self, rows: Stack, *others: Stack) -> Stack:
         if rows.valid is None:
@@ -129,7 +129,7 @@ class FillNulls(Action):
 
 
 class ElementFiller(Compute):
-    """Where the second column's row is null, the column's own stays as it is."""
+    """Where the operand column's row is null, the column's own stays as it is."""
 
     null_rows = "filled"
 
@@ -168,8 +168,8 @@ class RowFiller(Op):
     null_rows = "filled"
 
     def __init__(self, column: ColumnType, placing: Placing, source: ColumnType | None) -> None:
-        """`source` is the second column's type, if there is one."""
-        self.sides, self.constants = placing.filler.sides, placing.filler.constants
+        """`source` is the operand column's type, if there is one."""
+        self.operands, self.constants = placing.filler.operands, placing.filler.constants
         if self.constants is not None:
             source = stored_like(None, TensorSpec(self.constants.dtype, self.constants.shape[1:]))
         self._placing = Compute([source or column], [placing], [column])

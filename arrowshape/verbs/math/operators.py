@@ -11,7 +11,7 @@ import numpy as np
 from arrowshape.columns.groups import Stack
 from arrowshape.columns.results import with_values
 from arrowshape.columns.storage.base import ColumnType
-from arrowshape.engine.actions import Action, Convert, Term, first_marked, refuse_wrapped
+from arrowshape.engine.actions import Action, Convert, Term, first_true, refuse_wrapped
 from arrowshape.engine.flow import Flow
 from arrowshape.errors import RowError, TensorError
 from arrowshape.kernels.copy.nest import Operation, Operator
@@ -176,8 +176,8 @@ class OnEachPair(OnEachValue):
     is_reflected: bool = field(kw_only=True, default=False)
 
     @property
-    def sides(self) -> tuple[int, ...]:
-        return self.operand.sides
+    def operands(self) -> tuple[int, ...]:
+        return self.operand.operands
 
     def run_into(self, out: Array, rows: Stack, *others: Stack) -> Stack:
         other, ufunc = self.operand.along(rows.values, others), UFUNCS[self.verb]
@@ -210,7 +210,7 @@ class OnEachPair(OnEachValue):
     def _surely_fits(self, values: Array, other: Array) -> bool:
         """Try the extremes alone, in Python's own integers."""
         ours, theirs = (
-            np.array([int(each.min()), int(each.max())], object) for each in (values, other)
+            np.array([int(array.min()), int(array.max())], object) for array in (values, other)
         )
         if self.verb == "pow":
             return bool(theirs[1] < 64 and max(abs(ours)) ** theirs[1] <= np.iinfo(self.dtype).max)
@@ -219,7 +219,7 @@ class OnEachPair(OnEachValue):
 
     def _checked_exponents(self, exponents: Array, valid: Array | None) -> Array:
         exponents = exponents if valid is None else np.where(valid, exponents, 0)
-        if place := first_marked((exponents < 0) | (exponents > np.iinfo(self.dtype).max)):
+        if place := first_true((exponents < 0) | (exponents > np.iinfo(self.dtype).max)):
             raise RowError(
                 f"is raised to the power {exponents[place]}, which {self.dtype} cannot do. Cast "
                 'the values first, as in cast("float64").',

@@ -1,4 +1,4 @@
-"""Measure vectors: alone, against a vector or a second column, or times a matrix."""
+"""Measure vectors: alone, against a vector or an operand column, or times a matrix."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from arrowshape.columns.results import numbers_of, without_axes
 from arrowshape.columns.storage.base import ColumnType
 from arrowshape.engine.actions import Action, refuse_wrapped
 from arrowshape.engine.flow import Flow
-from arrowshape.engine.steps import SecondColumn
-from arrowshape.errors import RowError, TensorError, shown
+from arrowshape.engine.steps import ColumnOperand
+from arrowshape.errors import RowError, TensorError, quoted
 from arrowshape.kernels import blas
 from arrowshape.kernels.vectors import DOUBLE, Measure, Vectors, adding_type, measured
 from arrowshape.support.arrays import Array, DType
@@ -51,7 +51,7 @@ def _finite(ranks: Sequence[int], wanted: str, value: object, what: str) -> obje
         len(given.shape) not in ranks or given.labels or not np.isfinite(given.values).all()
     ):
         raise TensorError(
-            f"{what} must be {wanted} of finite numbers, or a second column, not {shown(value)}."
+            f"{what} must be {wanted} of finite numbers, or an operand column, not {quoted(value)}."
         )
     return given
 
@@ -87,12 +87,12 @@ def dot(
     dtype = summing(flow.dtype if is_weak else np.result_type(flow.dtype, dtype_of(other)))
     if not isinstance(other, Constant) or len(other.shape) == 1:
         return _measuring(flow, "dot", other, axis, dtype)
-    spec, at = flow.spec, flow.spec.axis_index(axis)
-    _check_length(spec, at, other.shape)
+    spec, index = flow.spec, flow.spec.axis_index(axis)
+    _check_length(spec, index, other.shape)
     # The new values are not the channels that the labels named.
-    unlabelled = replace(spec, channels=None) if at == spec.channel_axis else spec
-    result = replace(with_sizes(unlabelled, {at: other.shape[1]}), value_type=dtype)
-    return flow.then(result, MatrixProduct(at, other.values.astype(dtype)))
+    unlabelled = replace(spec, channels=None) if index == spec.channel_axis else spec
+    result = replace(with_sizes(unlabelled, {index: other.shape[1]}), value_type=dtype)
+    return flow.then(result, MatrixProduct(index, other.values.astype(dtype)))
 
 
 @verb
@@ -104,7 +104,7 @@ def cosine(flow: Flow, /, other: Vector, *, axis: Axis = -1) -> Flow:
     Parameters
     ----------
     other
-        A vector, or a second column.
+        A vector, or an operand column.
     axis
         The axis along which the vectors lie.
 
@@ -123,7 +123,7 @@ def distance(flow: Flow, /, other: Vector, *, axis: Axis = -1) -> Flow:
     Parameters
     ----------
     other
-        A vector, or a second column.
+        A vector, or an operand column.
     axis
         The axis along which the vectors lie.
 
@@ -144,8 +144,8 @@ def norm(flow: Flow, /, axis: Axis = -1) -> Flow:
     >>> pl.Series(np.array([[3.0, 4.0]])).tensor.norm().to_list()
     [5.0]
     """
-    at, dtype = flow.spec.axis_index(axis), adding_type(flow.dtype)
-    return flow.then(without_axes(flow.column, [at], dtype), Measuring("squares", at, dtype))
+    index, dtype = flow.spec.axis_index(axis), adding_type(flow.dtype)
+    return flow.then(without_axes(flow.column, [index], dtype), Measuring("squares", index, dtype))
 
 
 def _measured_type(flow: Flow, other: object) -> DType:
@@ -154,20 +154,20 @@ def _measured_type(flow: Flow, other: object) -> DType:
 
 
 def _measuring(flow: Flow, measure: Measure, other: object, axis: Axis, dtype: DType) -> Flow:
-    spec, at = flow.spec, flow.spec.axis_index(axis)
-    output = without_axes(flow.column, [at], dtype)
-    if isinstance(other, SecondColumn):
-        _check_second(spec, at, other.column.spec)
-        return flow.then(output, Measuring(measure, at, dtype, None, (other.index,)))
+    spec, index = flow.spec, flow.spec.axis_index(axis)
+    output = without_axes(flow.column, [index], dtype)
+    if isinstance(other, ColumnOperand):
+        _check_second(spec, index, other.column.spec)
+        return flow.then(output, Measuring(measure, index, dtype, None, (other.index,)))
     constant = as_constant(other)
-    _check_length(spec, at, constant.shape)
+    _check_length(spec, index, constant.shape)
     vector, misfits = converted_exactly(constant.values, dtype)
     if misfits.any():
         raise TensorError(f"The vector is too large for {dtype}. Cast to a wider type first.")
     is_for_bytes = flow.dtype.itemsize == 1 and not (measure == "dot" and dtype.kind == "f")
     if is_for_bytes and not converted_exactly(vector, flow.dtype)[1].any():
         vector = vector.astype(flow.dtype)  # Bytes are multiplied fastest by bytes.
-    return flow.then(output, Measuring(measure, at, dtype, vector))
+    return flow.then(output, Measuring(measure, index, dtype, vector))
 
 
 def _check_length(spec: TensorSpec, axis: int, shape: Sequence[int]) -> None:
@@ -207,7 +207,7 @@ class Measuring(Action):
     columns: tuple[int, ...] = ()
 
     @property
-    def sides(self) -> tuple[int, ...]:
+    def operands(self) -> tuple[int, ...]:
         return self.columns
 
     def run(self, rows: Stack, *others: Stack) -> Stack:
@@ -223,10 +223,10 @@ class Measuring(Action):
             return array.reshape(len(array), *[1] * (len(shape) - 1), found[0])
 
         ours, theirs = vectors(rows.values), vectors(other.values)
-        marks = (
-            None if each is None else vectors(each).all(-1) for each in (rows.valid, other.valid)
+        masks = (
+            None if mask is None else vectors(mask).all(-1) for mask in (rows.valid, other.valid)
         )
-        valid = both_valid(*marks)
+        valid = both_valid(*masks)
         valid = None if valid is None else np.broadcast_to(valid, ours.shape[:-1])
         is_narrow = (
             min(ours.itemsize, theirs.itemsize) < 4
@@ -239,7 +239,7 @@ class Measuring(Action):
         ):
             return Stack(self._by_kernel(ours, theirs), valid)
         result = inner_products(
-            *(np.ascontiguousarray(each, self.dtype) for each in (ours, theirs))
+            *(np.ascontiguousarray(array, self.dtype) for array in (ours, theirs))
         )
         if self.dtype.kind != "f":
             refuse_wrapped(result, np.vecdot(ours, theirs, dtype=DOUBLE), valid, "dot")
@@ -263,9 +263,9 @@ class Measuring(Action):
         return measured(self.measure, first, second).astype(self.dtype).reshape(outer)
 
     def reads_once(self, *sources: ColumnType) -> bool:
-        types = [numbers_of(each) for each in sources]
+        types = [numbers_of(source) for source in sources]
         is_copied = self.measure == "dot" and any(
-            each.itemsize > 1 and each not in (self.dtype, np.float16) for each in types
+            kind.itemsize > 1 and kind not in (self.dtype, np.float16) for kind in types
         )
         return self.axis == len(sources[0].shape) - 1 and not is_copied
 
@@ -315,8 +315,12 @@ class MatrixProduct(Action):
         if length <= _LONG_VECTOR or other.dtype != np.float32:
             result = self._multiplied(rows, other)
         else:
-            pieces = (slice(at, at + _LONG_VECTOR) for at in range(0, length, _LONG_VECTOR))
-            sums = (self._multiplied(rows[:, each], other[each]).astype(DOUBLE) for each in pieces)
+            pieces = (
+                slice(index, index + _LONG_VECTOR) for index in range(0, length, _LONG_VECTOR)
+            )
+            sums = (
+                self._multiplied(rows[:, piece], other[piece]).astype(DOUBLE) for piece in pieces
+            )
             result = np.asarray(sum(sums), np.float32)
         return np.moveaxis(result.reshape(*vectors.shape[:-1], width), -1, self.axis + 1)
 

@@ -37,9 +37,9 @@ def _labels(value: object, what: str) -> tuple[str | int, ...]:
                 raise TensorError(f"{what} has no entry for the index {index}. Give one for each.")
         value = [by_index[str(index)] for index in range(len(value))]
     listed = parsing.items(value, what)
-    if all(isinstance(each, str) for each in listed):
-        return tuple(each and parsing.name(each, "each label") for each in listed)
-    return tuple(parsing.integer(each, "each label, unless all are strings,") for each in listed)
+    if all(isinstance(label, str) for label in listed):
+        return tuple(label and parsing.name(label, "each label") for label in listed)
+    return tuple(parsing.integer(label, "each label, unless all are strings,") for label in listed)
 
 
 @verb
@@ -109,15 +109,15 @@ class Ranking(Op):
         labels = self.entries.labels
         (batch,) = parts
         valid, found, scored = np.ones(len(batch), bool), [], []
-        for rows, ((values, marks),) in groups.by_shape([batch], [self._shape]):
+        for rows, ((values, mask),) in groups.by_shape([batch], [self._shape]):
             if labels is not None and values.shape[1] > len(labels):
                 problem = f"has {values.shape[1]} values, but there are {len(labels)} labels."
                 raise RowError(f"{problem} Give a label for each.", int(rows[0]))
             best = _largest(values, min(self.k, values.shape[1]))
             found.append((rows, Stack(best)))
             scored.append((rows, Stack(np.take_along_axis(values, best, 1))))
-            if marks is not None:
-                valid[rows] = marks.all(1)
+            if mask is not None:
+                valid[rows] = mask.all(1)
         indices = groups.gathered(len(batch), found, (None,), np.dtype(np.int64))
         scores = groups.gathered(len(batch), scored, (None,), NUMPY_TYPES[self.entries.score_type])
         return self.entries.listed(

@@ -58,7 +58,7 @@ def mean(flow: Flow, /, axis: Axes | None = None, *, mask: WholeRows | None = No
     axis
         As for `sum`.
     mask
-        A second column, or an array, over those axes. Only places where it is not zero count.
+        An operand column, or an array, over those axes. Only places where it is not zero count.
 
     Examples
     --------
@@ -93,7 +93,7 @@ def std(flow: Flow, /, axis: Axes | None = None, *, ddof: NotNegative = 0) -> Fl
     ddof
         What is taken from the count before dividing: 0 for a population, and 1 for a sample.
     """
-    sizes = [flow.spec.shape[each] for each in axis_indices(flow.spec, axis)]
+    sizes = [flow.spec.shape[number] for number in axis_indices(flow.spec, axis)]
     if None not in sizes and ddof >= fixed_count(tuple(sizes)):
         raise TensorError(
             f"ddof={ddof} leaves none of the {shape_text(sizes)} values. Give a smaller one."
@@ -159,8 +159,8 @@ def inner_products(first: Array, second: Array) -> Array:
     """Multiply along the last axis, and add. Long float32 vectors would drift, so go in pieces."""
     if first.shape[-1] <= _LONG_SUM or first.dtype != np.float32:
         return np.asarray(np.vecdot(first, second))
-    pieces = (slice(at, at + _LONG_SUM) for at in range(0, first.shape[-1], _LONG_SUM))
-    sums = (np.vecdot(first[..., each], second[..., each]).astype(np.float64) for each in pieces)
+    pieces = (slice(index, index + _LONG_SUM) for index in range(0, first.shape[-1], _LONG_SUM))
+    sums = (np.vecdot(first[..., piece], second[..., piece]).astype(np.float64) for piece in pieces)
     return np.asarray(reduce(np.add, sums), np.float32)
 
 
@@ -237,8 +237,8 @@ class MaskedAverage(Action):
     mask: Operand
 
     @property
-    def sides(self) -> tuple[int, ...]:
-        return self.mask.sides
+    def operands(self) -> tuple[int, ...]:
+        return self.mask.operands
 
     def run(self, rows: Stack, *others: Stack) -> Stack:
         (values, valid), rank = rows, len(self.axes)

@@ -10,9 +10,9 @@ import numpy as np
 
 from arrowshape.columns.groups import Stack
 from arrowshape.columns.results import numbers_of
-from arrowshape.engine.actions import Action, Convert, first_marked
+from arrowshape.engine.actions import Action, Convert, first_true
 from arrowshape.engine.flow import Flow
-from arrowshape.errors import RowError, TensorError, prefixed, shown
+from arrowshape.errors import RowError, TensorError, prefixed, quoted
 from arrowshape.support.arrays import Array, DType
 from arrowshape.types.value_types import NUMPY_TYPES, ValueTypeLike
 from arrowshape.verbs.arguments import NumberType, number_type
@@ -37,7 +37,7 @@ def _numbers(kinds: str, wanted: str, value: object, what: str) -> object:
         return given
     if given.dtype.kind not in kinds or not np.isfinite(given.values).all():
         raise TensorError(
-            f"{what} must be {wanted}, or a list or a dict of them, not {shown(value)}."
+            f"{what} must be {wanted}, or a list or a dict of them, not {quoted(value)}."
         )
     # -0.0 equals 0.0, so it must act alike too.
     return given.holding(given.values.astype(np.float64 if "f" in kinds else np.int64) + 0)
@@ -114,7 +114,7 @@ def normalize(
     scale
         What every value is multiplied by first.
     mean
-        A number, a dict by label, a second column, or a list with a number for each channel, or
+        A number, a dict by label, an operand column, or a list with a number for each channel, or
         for each place of a vector.
     std
         The same.
@@ -188,7 +188,7 @@ def quantize(
     if dtype_of(zero_point).kind not in "iu":
         raise TensorError("zero_point must hold integers. Round and cast it.")
     operands = [
-        Operand.beside(flow.column, each, lists_channels=True) for each in (scale, zero_point)
+        Operand.beside(flow.column, given, lists_channels=True) for given in (scale, zero_point)
     ]
     return flow.then(result, Quantization(operands[0], operands[1], NUMPY_TYPES[result.value_type]))
 
@@ -198,8 +198,8 @@ class RequireDivisor(Action):
     divisor: Operand
 
     @property
-    def sides(self) -> tuple[int, ...]:
-        return self.divisor.sides
+    def operands(self) -> tuple[int, ...]:
+        return self.divisor.operands
 
     def run(self, rows: Stack, *others: Stack) -> Stack:
         _refuse(others[0].values == 0, others[0], "is its std. Give a least one first, with clip.")
@@ -215,12 +215,12 @@ class Quantization(Action):
     dtype: DType
 
     @property
-    def sides(self) -> tuple[int, ...]:
-        return self.scale.sides + self.zero_point.sides
+    def operands(self) -> tuple[int, ...]:
+        return self.scale.operands + self.zero_point.operands
 
     def run(self, rows: Stack, *others: Stack) -> Stack:
         values, limits = rows.values, np.iinfo(self.dtype)
-        if self.scale.sides:
+        if self.scale.operands:
             _refuse(~(others[0].values > 0), others[0], "is its scale. Give a positive one.")
         scale, zero_point = (
             self.scale.along(values, others),
@@ -264,5 +264,5 @@ class RequireFit(Action):
 def _refuse(wrong: Array, rows: Stack, reason: str) -> None:
     if rows.valid is not None:
         wrong &= rows.valid
-    if place := first_marked(wrong):
+    if place := first_true(wrong):
         raise RowError(f"holds {rows.values[place]:g}, which {reason}", place[0])

@@ -1,0 +1,1 @@
+"""Work out, before any real row, how a column fits a model and what comes out."""

@@ -1,4 +1,9 @@
-"""Rows of one shape as one rows-first NumPy array, and back."""
+"""Rows of one shape as one rows-first NumPy array, and back.
+
+NumPy can only work on rows that agree in shape. So ragged rows are grouped by shape, each group is
+stacked and computed, and `gathered` puts the results back in the rows' order. Values that NumPy
+cannot hold, such as strings, are stacked as their positions, which is enough to move them.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Ranges of a column on their way through a plan, and the results that they end in."""
+"""Ranges of a column on their way through a plan, and the results that they end in.
+
+A block always covers a range of the column's rows, so results keep their order. But its batch may
+hold fewer: most ops never see a null row, so those are left out, and `rows` then gives the numbers
+of the rest. The results put the null rows back.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Steps and an input type become a plan, the one thing that runs."""
+"""Steps and an input type become a plan, the one thing that runs.
+
+Making a plan lowers the steps, fuses their actions into ops, and groups the ops into stages around
+the models. It reads no data. A plan never changes once it is made, so threads share it, and it is
+cached by its steps, its input types and its loaded models.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Actions on each value. Bounds on the values show which integer results are sure to fit."""
+"""Actions on each value. Bounds on the values show which integer results are sure to fit.
+
+A pipeline refuses an integer that would wrap around, and a graph would not notice one. So each
+value carries the range that it can have, and a step that might leave its type's range is refused at
+export.
+"""
 
 from __future__ import annotations
 

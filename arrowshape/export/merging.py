@@ -1,4 +1,9 @@
-"""Put an ONNX model's own nodes into the graph, fed and read as `predict` does it."""
+"""Put an ONNX model's own nodes into the graph, fed and read as `predict` does it.
+
+The model is first made plain: its functions are inlined, its weights made dense, and its opset
+brought to the graph's. Its names get a prefix, so they cannot meet ours. A model that must be given
+a set number of rows is called in a `Scan`.
+"""
 
 from __future__ import annotations
 

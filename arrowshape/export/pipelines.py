@@ -1,4 +1,8 @@
-"""Walk a pipeline's lowered steps, and translate each piece of work."""
+"""Walk a pipeline's lowered steps, and translate each piece of work.
+
+The steps are lowered just as for a query, but are not fused. `translated` has a case for each kind
+of action, in the modules that are imported below. The finished graph must pass ONNX's own check.
+"""
 
 from __future__ import annotations
 

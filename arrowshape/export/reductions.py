@@ -1,4 +1,8 @@
-"""Actions and ops along whole axes. They work in the result's own type, or float32 for float16."""
+"""Actions and ops along whole axes. They work in the result's own type, or float32 for float16.
+
+Two things need care. A long float32 sum drifts, so it is made in blocks. And ONNX does not say what
+`ReduceMax`, `ArgMax` or `TopK` make of NaN, so NaN is found apart, and put back.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""A file's bytes to pixels, as Pillow gives them."""
+"""A file's bytes to pixels, as Pillow gives them.
+
+Ordinary JPEGs and PNGs take a quick path, which may only ever agree with Pillow. Any other file
+goes to Pillow, or for some TIFFs to tifffile. Where Pillow would fill in lost data or clip deep
+values, the file is converted with care or is refused as a `BadImage`.
+"""
 
 from __future__ import annotations
 

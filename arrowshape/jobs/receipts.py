@@ -1,4 +1,9 @@
-"""A receipt says what an output was made from, so that a folder job can resume."""
+"""A receipt says what an output was made from, so that a folder job can resume.
+
+It is a hash of the job and of the source file's contents, kept in the output's own metadata.
+Reading every source in each run would be slow, so a second hash ties the receipt to the source's
+file signature. Both are a stored format, which `docs/formats.md` states.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""One call of a model, with the rows first on both sides."""
+"""One call of a model, with the rows first on both sides.
+
+A model may want its batch on another axis, have no batch axis, or take a set number of rows. `Call`
+arranges the inputs to suit, and each `ModelOutput` undoes that. It also holds every result to the
+shape and the type that were planned, since Polars has already been told them.
+"""
 
 from __future__ import annotations
 

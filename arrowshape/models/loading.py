@@ -1,4 +1,10 @@
-"""Recognise a model, and load it once in each process for as long as it stays the same."""
+"""Recognise a model, and load it once in each process for as long as it stays the same.
+
+A `ModelSource` is what a step holds: a path or an object, which can be compared and pickled. `load`
+gives the `Model` behind it, and loads it again if its files, weights or device have changed. The
+caches refer to a user's object only weakly, so they never keep one alive. A job takes a `Hold`, so
+that all of its values come from one model.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,12 @@
-"""Feed a batch to a model, in calls of bounded size and of one shape."""
+"""Feed a batch to a model, in calls of bounded size and of one shape.
+
+`Score` is the op that `predict` lowers to. A batch's rows are grouped by shape, since a call takes
+one array for each input, and texts are sorted by length, since a model pads them. Each group is cut
+into calls, which are halved if memory runs out. The results go back into the rows' order.
+
+If planning could not show that a model keeps its rows apart, the first real rows that differ must
+show it.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""One pool of threads, which keeps to one limit together with the threads that call it."""
+"""One pool of threads, which keeps to one limit together with the threads that call it.
+
+Polars already calls us from as many threads as there are cores. So a caller of `split` counts as a
+worker and does parts of its own work, and helpers start only while fewer than the limit are busy. A
+caller never waits for a helper to start, so calls may nest without deadlock.
+"""
 
 from __future__ import annotations
 

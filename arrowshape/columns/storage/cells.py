@@ -1,4 +1,9 @@
-"""Tensors that a cell holds as text or as a .npy file, and a column of nothing but nulls."""
+"""Tensors that a cell holds as text or as a .npy file, and a column of nothing but nulls.
+
+Such a column's type says nothing of its shape or its values, so only `retype` with a whole spec can
+read it. Text is parsed in two parts: its brackets give each row's shape, and its words the values.
+A row that does not fit raises `Misfits`, which `on_error="null"` turns into null rows.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""The files in a tar or zip archive, read in place."""
+"""The files in a tar or zip archive, read in place.
+
+tarfile and zipfile both pass over some kinds of damage, and then give fewer files with no error. A
+job would take the missing ones as deleted. So an archive's end and its count of files are checked
+first.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Turn the rows that differ into one commit."""
+"""Turn the rows that differ into one commit.
+
+A new table is written as its rows are computed. For a table that exists, the new and changed values
+first wait on the disk, and the store then gets them as one `Patch`. So a run that fails while it
+computes has written nothing to the table.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,11 @@
-"""Lay a nest out as tables: tiles within a cache-sized block, and blocks within a batch."""
+"""Lay a nest out as tables: tiles within a cache-sized block, and blocks within a batch.
+
+A transpose reads or writes out of order, which is slow unless both sides stay in the cache. So the
+tile is grown into a block of some tens of kilobytes, whose runs are long on both sides. The tables
+list the tiles of one block, the loops over blocks, and the cache lines to fetch ahead. Where a tile
+or a block does not divide a loop, the last one backs up and repeats some work, so no code is needed
+for a remainder.
+"""
 
 from __future__ import annotations
 

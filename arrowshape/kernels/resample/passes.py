@@ -1,4 +1,9 @@
-"""Resample one axis: bytes in fixed point, compiled where that repays, and floats in NumPy."""
+"""Resample one axis: bytes in fixed point, compiled where that repays, and floats in NumPy.
+
+A resize is one pass for each axis. The kernel sees any array as `(outer, axis, inner)`. If `inner`
+is long, it weighs whole lines. If it is short, as an image's channels are, it first transposes 16
+lines into scratch space. `reference` is the same arithmetic in NumPy, and gives the same bytes.
+"""
 
 from __future__ import annotations
 

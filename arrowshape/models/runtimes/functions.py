@@ -1,4 +1,8 @@
-"""Callables, which declare no ports: theirs are found by calling them."""
+"""Callables, which declare no ports: theirs are found by calling them.
+
+A port is one input or output of a model. A function's inputs are taken to be the columns that it is
+given. Its outputs come from `returns`, or else from a call on made-up rows.
+"""
 
 from __future__ import annotations
 

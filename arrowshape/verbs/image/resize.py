@@ -1,4 +1,9 @@
-"""`resize`: work out a row's sizes as plain numbers, then touch its pixels."""
+"""`resize`: work out a row's sizes as plain numbers, then touch its pixels.
+
+A `SizeRule` gives a row's new sizes from its own. From those, and from any crops that follow, comes
+a geometry: the region to read, and the weights of each pass. It is cached by the row's shape, so a
+column of mixed sizes works out each only once.
+"""
 
 from __future__ import annotations
 

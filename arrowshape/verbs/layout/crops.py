@@ -1,4 +1,8 @@
-"""Keep a range of an axis."""
+"""Keep a range of an axis.
+
+A crop with constant ends is a `Window`, which fuses into the copy or into a resize before it. One
+whose ends are columns differs by row, and is an op of its own.
+"""
 
 from __future__ import annotations
 

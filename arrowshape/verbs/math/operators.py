@@ -1,4 +1,9 @@
-"""One table of operators, and the type rules and actions that serve every elementwise verb."""
+"""One table of operators, and the type rules and actions that serve every elementwise verb.
+
+Result types follow NumPy. Float arithmetic with finite constants becomes part of the strided copy,
+where that gives the same bits. An integer result that might have wrapped around is worked out again
+in floats, and is refused if the two differ.
+"""
 
 from __future__ import annotations
 

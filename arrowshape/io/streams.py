@@ -27,10 +27,11 @@ def joined_tables(tables: Iterable[pa.Table], budget: Budget) -> Generator[pa.Ta
     size = rows = 0
     for table in tables:
         waiting.append(table)
-        size, rows = size + max(own_bytes(table), len(table) * budget.row_bytes), rows + len(table)
+        size += max(own_bytes(table), len(table) * budget.row_bytes)
+        rows += len(table)
         del table  # One huge row is best held just once.
         if size >= (budget.nbytes // 2 if rows >= budget.least_rows else _MOST_JOINED_BYTES):
-            # What is over a model's whole batches starts the next table.
+            # Rows that would leave a model's last batch short go into the next table.
             rows = rows % budget.least_rows if rows > budget.least_rows > 0 else 0
             size = 0
             yield _taken(waiting, rows)
@@ -39,6 +40,7 @@ def joined_tables(tables: Iterable[pa.Table], budget: Budget) -> Generator[pa.Ta
 
 
 def _taken(tables: list[pa.Table], rows_left: int = 0) -> pa.Table:
+    """Take all but the last `rows_left` rows out of the list, as one table."""
     whole = pa.concat_tables(tables)
     tables[:] = [whole[-rows_left:]] if rows_left else []
     return whole[: len(whole) - rows_left]

@@ -1,4 +1,9 @@
-"""The proof that no target leads back to a source, however either is spelled."""
+"""Refuse a target that leads back to a source, under any name.
+
+Comparing paths is not enough, since links, mounts and disks that ignore case all give one file
+several names. On this machine, files are compared by device and inode. In a store, which has
+neither, two files count as one if their sizes, times and both ends agree.
+"""
 
 from __future__ import annotations
 
@@ -72,6 +77,7 @@ def check_files(pairs: Pairs, folder: Location | None) -> None:
 
 
 def check_removals(removed: Sequence[Location], sources: Sequence[Location]) -> None:
+    """Refuse to remove a file that is one of the sources."""
     by_key: dict[object, list[Location]] = defaultdict(list)
     on_disk = all(place.on_disk() for place in (*removed[:1], *sources[:1]))
     key = identity if on_disk else lambda file: folded(file.name)

@@ -90,12 +90,15 @@ class Receipts:
         """Tell whether the target was made from this very source by this very job."""
         if not target.is_file():
             return Finding("missing")
-        if (found := (notes := notes_of(target)).get(KEY)) is None:
+        notes = notes_of(target)
+        if (found := notes.get(KEY)) is None:
             return Finding("foreign")
-        signature, validations = _signature(source), (notes.get(SIGNATURE_KEY), remembered(target))
+        signature = _signature(source)
+        validations = notes.get(SIGNATURE_KEY), remembered(target)
         if signature and self._validation(signature, found) in validations:
             return Finding("current")
         revisions = revised()
+        # Earlier releases left `REVISIONS_KNOWN` out of the hash.
         if not revisions and signature and hashed((signature, self._job, found)) in validations:
             return Finding("current", self._validation(signature, found))
         fresh = self._notes(source, revisions)
@@ -176,7 +179,7 @@ def _step_described(step: Step, in_full: bool) -> object:
 
 
 def _contents(source: Location, abandoned: threading.Event | None) -> object:
-    """Checksum a whole file, or take an object store's word for it."""
+    """Checksum a whole file, unless an object store gives its ETag."""
     if isinstance(source, FileRows):
         signatures = [(source.name_of(file), file.signature()) for file in source.everything_read()]
         return [*signatures, *source.beside]

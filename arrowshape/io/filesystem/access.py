@@ -27,11 +27,13 @@ class Access(NamedTuple):
         status = os.stat(file)  # noqa: PTH116
         mode = stat.S_IMODE(status.st_mode) & self.mode
         if self.groups - {status.st_gid} and not self._join_group(file):
+            # The file's group is not the sources', so it may have only what everyone has.
             mode &= ~_GROUP | (mode & _OTHERS) << 3
         if mode != stat.S_IMODE(status.st_mode):
             os.chmod(file, mode)  # noqa: PTH101
 
     def _join_group(self, file: int | Path) -> bool:
+        """Give the file to the sources' group, if they have just one and this user may."""
         with suppress(OSError, ValueError):
             (group,) = self.groups
             os.chown(file, -1, group)

@@ -1,4 +1,8 @@
-"""Where a file or a folder is: on this machine, or on any `pyarrow.fs` file system."""
+"""Where a file or a folder is: on this machine, or on any `pyarrow.fs` file system.
+
+A `Location` gives both kinds one set of methods. Paths on this machine go through `os`, since
+pyarrow's file system shows no links, inodes or permissions, and the jobs' safety checks need those.
+"""
 
 from __future__ import annotations
 
@@ -135,9 +139,10 @@ class Location:
                 self.filesystem.delete_dir(self.path)
 
     def check_unchanged(self, signature: tuple[object, ...]) -> None:
+        """Refuse a file whose signature is no longer this one."""
         if not self.is_file() or self.signature() != signature:
             raise TensorError(
-                "It changed while it was being read. Run the job again once it is still."
+                "It changed while it was being read. Run the job again once nothing writes to it."
             )
 
     def open(self, *, mapped: bool = False) -> pa.NativeFile:
@@ -262,7 +267,7 @@ def is_hidden(relative: str) -> bool:
 
 
 def _walk(
-    folder: Path, prefix: str, above: frozenset[Path], recursive: bool
+    folder: Path, prefix: str, ancestors: frozenset[Path], recursive: bool
 ) -> Iterator[tuple[str, os.DirEntry[str]]]:
     try:
         real, entries = folder.resolve(), list(os.scandir(folder))
@@ -271,10 +276,12 @@ def _walk(
             f"The folder {printable(folder)} cannot be read ({error.strerror}), so its files would "
             "be missed. Mend its permissions, or move it away."
         ) from error
-    if real in above:  # A link back up holds nothing new.
+    if real in ancestors:  # A link back up holds nothing new.
         return
     for entry in entries:
         if not entry.is_dir():
             yield prefix + entry.name, entry
         elif recursive and not entry.name.startswith("."):
-            yield from _walk(folder / entry.name, f"{prefix}{entry.name}/", above | {real}, True)
+            yield from _walk(
+                folder / entry.name, f"{prefix}{entry.name}/", ancestors | {real}, True
+            )

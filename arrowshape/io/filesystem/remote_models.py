@@ -37,6 +37,7 @@ def is_model(location: Location) -> bool:
 
 @lru_cache(maxsize=16)
 def _fetched(location: Location, *version: object) -> str:
+    """Copy a model and its external weights. `version` is only a part of the cache's key."""
     folder = Path(tempfile.mkdtemp(prefix="arrowshape-model-")).resolve()
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
 

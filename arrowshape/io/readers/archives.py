@@ -83,6 +83,7 @@ def whole_zip(file: IO[bytes]) -> zipfile.ZipFile:
     archive = zipfile.ZipFile(file)
     file.seek(max(0, file.seek(0, os.SEEK_END) - _ZIP_TAIL_BYTES))
     tail, listed = file.read(), len(archive.infolist())
+    # The directory's end record is 22 bytes, before any comment, and has the count at byte 10.
     end = len(tail) - len(archive.comment) - 22
     end = end if tail[end : end + 4] == b"PK\5\6" else tail.rfind(b"PK\5\6")
     declared = int.from_bytes(tail[end + 10 : end + 12], "little")
@@ -141,7 +142,7 @@ class _Tar:
 
     def _open(self, member: tarfile.TarInfo) -> IO[bytes] | None:
         if self._is_compressed and member.offset < self._read_up_to:
-            # Each step back would unpack it from its start, so it is unpacked once, to no name.
+            # Each step back would unpack it from its start, so it goes to a temporary file.
             unpacked = self._stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             self._archive.fileobj.seek(0)
             shutil.copyfileobj(self._archive.fileobj, unpacked)
@@ -151,7 +152,7 @@ class _Tar:
 
 
 def _followed(member: tarfile.TarInfo, by_name: Mapping[str, tarfile.TarInfo]) -> tarfile.TarInfo:
-    """tarfile would search the whole archive for each link."""
+    """Follow a few links to the member that has the bytes. tarfile would search all for each."""
     for _ in range(8):
         if not (member.islnk() or member.issym()):
             break

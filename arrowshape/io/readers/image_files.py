@@ -38,7 +38,8 @@ class ImageFiles(Source):
 
     def __init__(self, location: FileRows, origin: Path | None = None) -> None:
         """Relative paths start from `origin`, since a query may run in another working folder."""
-        self._location, self._origin = location, origin if origin != Path.cwd() else None
+        self._location = location
+        self._origin = origin if origin != Path.cwd() else None
         binary = dict.fromkeys(("image", *location.beside), pa.large_binary())
         self.schema = pa.schema({"path": pa.large_string(), **binary})
         self._paths_read: list[str] = []
@@ -68,16 +69,16 @@ class ImageFiles(Source):
                     yield self._listing(archive, members)
 
     def batches_of(
-        self, listing: Listing, places: Iterable[int], budget: Budget
+        self, listing: Listing, indices: Iterable[int], budget: Budget
     ) -> Iterator[pa.RecordBatch]:
-        most, waiting = min(budget.rows(0, 1), _MOST_FILES), iter(places)
+        most, waiting = min(budget.rows(0, 1), _MOST_FILES), iter(indices)
         while True:
             taken, size = [], 0
             for index in islice(waiting, most):
-                taken.append((listing.paths[index], *(contents := listing.read(index))))
-                if (
-                    size := size + sum(len(content or b"") for content in contents)
-                ) >= budget.nbytes:
+                contents = listing.read(index)
+                taken.append((listing.paths[index], *contents))
+                size += sum(len(content or b"") for content in contents)
+                if size >= budget.nbytes:
                     break
             if not taken:
                 return

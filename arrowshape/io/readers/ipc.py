@@ -57,17 +57,16 @@ class Ipc(Source):
         reader = self._open(mapped or self._file, columns)
         is_file = self.format == "ipc file"
         # A stream's batch is read whole, and the columns that are wanted would keep all of it.
-        copies = mapped is not None or (columns is not None and not is_file)
+        must_copy = mapped is not None or (columns is not None and not is_file)
         checked: dict[int, Any] = {}
         for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
             _validate(batch, checked)
             step = budget.rows(own_bytes(batch), len(batch))
             for start in range(0, len(batch), step):
-                yield (
-                    batch
-                    if step >= len(batch) and not copies
-                    else detached(batch.slice(start, step), copy=copies)
-                )
+                if step >= len(batch) and not must_copy:
+                    yield batch
+                else:
+                    yield detached(batch.slice(start, step), copy=must_copy)
                 if mapped is not None:
                     self._location.check_unchanged(signature)  # A shortened map would crash.
                     if hasattr(mmap, "MADV_DONTNEED"):
@@ -106,9 +105,8 @@ def _validate(batch: pa.RecordBatch, checked: dict[int, Any]) -> None:
         if isinstance(column, pa.DictionaryArray):
             buffers = [buffer and buffer.address for buffer in column.dictionary.buffers()]
             if index in checked and checked[index][0] == (buffers, len(column.dictionary)):
-                pa.DictionaryArray.from_arrays(
-                    column.indices, column.dictionary
-                )  # Checks the indices.
+                # This checks the indices alone.
+                pa.DictionaryArray.from_arrays(column.indices, column.dictionary)
                 continue
             checked[index] = (buffers, len(column.dictionary)), column.dictionary
         column.validate(full=True)

@@ -31,21 +31,21 @@ class _Flatbuffer:
         self._data = data
         self.root = self.read("I", 0)
 
-    def read(self, code: str, index: int) -> int:
+    def read(self, code: str, position: int) -> int:
         try:
-            return int(struct.unpack_from(f"<{code}", self._data, index)[0])
+            return int(struct.unpack_from(f"<{code}", self._data, position)[0])
         except struct.error:
             raise ValueError("a message's header is not one") from None
 
     def scalar(self, table: int, field: int, code: str) -> int:
-        return (index := self._place(table, field)) and self.read(code, index)
+        return (position := self._place(table, field)) and self.read(code, position)
 
     def child(self, table: int, field: int) -> int:
-        return (index := self._place(table, field)) and index + self.read("I", index)
+        return (position := self._place(table, field)) and position + self.read("I", position)
 
     def _place(self, table: int, field: int) -> int:
-        layout, slot = table - self.read("i", table), 4 + 2 * field
-        offset = self.read("H", layout + slot) if slot < self.read("H", layout) else 0
+        vtable, slot = table - self.read("i", table), 4 + 2 * field
+        offset = self.read("H", vtable + slot) if slot < self.read("H", vtable) else 0
         return offset and table + offset
 
 

@@ -56,10 +56,10 @@ class _Array:
     def pieces(self, step: int) -> Iterator[pa.Array]:
         rows, *inner = self.shape
         self._stream.seek(self._start)
-        is_turned = self._is_fortran and inner
-        whole = self._read(self.shape[::-1]).T if is_turned and self._path is None else None
+        is_column_major = self._is_fortran and inner
+        whole = self._read(self.shape[::-1]).T if is_column_major and self._path is None else None
         for start in range(0, rows, step):
-            if not is_turned:
+            if not is_column_major:
                 yield _column(self._read((min(step, rows - start), *inner)))
             else:  # Each row is spread over the whole file. A map of it holds only what is touched.
                 array = np.load(self._path or "", mmap_mode="r") if whole is None else whole
@@ -139,18 +139,16 @@ class ArrayFiles(Source):
     def __init__(self, location: FileRows, column: str) -> None:
         self._files = location.files
         headers = [*map(self._header, self._files)]
+        first_dtype, first_shape = headers[0]
         for file, (dtype, shape) in zip(self._files, headers, strict=True):
-            if (dtype, len(shape)) != (
-                headers[0][0],
-                len(headers[0][1]),
-            ) or dtype not in ARROW_TYPES:
+            if dtype != first_dtype or len(shape) != len(first_shape) or dtype not in ARROW_TYPES:
                 raise TensorError(
                     f"Each file must hold numbers of one type, with as many axes as the others, "
                     f"but {file} holds {dtype} of {shape}. Convert it, or move it away."
                 )
         sizes = [set(sizes) for sizes in zip(*(shape for _, shape in headers), strict=True)]
         self._spec = TensorSpec(
-            headers[0][0], [size.pop() or None if len(size) == 1 else None for size in sizes]
+            first_dtype, [size.pop() or None if len(size) == 1 else None for size in sizes]
         )
         self._row_bytes = np.array([math.prod(shape) * dtype.itemsize for dtype, shape in headers])
         self.schema = pa.schema({"path": pa.large_string(), column: self._spec.to_arrow()})
@@ -165,10 +163,10 @@ class ArrayFiles(Source):
         for batch in self.batches_of(np.arange(len(self._files)), budget):
             yield batch if columns is None else batch.select(columns)
 
-    def batches_of(self, places: Array, budget: Budget) -> Iterator[pa.RecordBatch]:
-        widths = np.maximum(self._row_bytes[places], budget.row_bytes)
+    def batches_of(self, indices: Array, budget: Budget) -> Iterator[pa.RecordBatch]:
+        widths = np.maximum(self._row_bytes[indices], budget.row_bytes)
         for start, stop in batching.cuts(len(widths), widths, budget.nbytes):
-            files = [self._files[index] for index in places[start:stop]]
+            files = [self._files[index] for index in indices[start:stop]]
             arrays = [np.load(io.BytesIO(read_file(file))) for file in files]
             values = [[*map(path_text, files)], from_numpy(arrays, spec=self._spec)]
             yield pa.record_batch(values, schema=self.schema)
@@ -189,6 +187,9 @@ def _column(array: Array) -> pa.Array:
         unit, _ = np.datetime_data(dtype)
         if unit in ("ps", "fs", "as", "generic") or (kind == "m" and unit in "YM"):
             raise TensorError(f"Its array has times in the unit {unit}. Save them in s or ns.")
-        is_date = kind == "M" and unit in "YMWD"
-        dtype = np.dtype(f"{kind}8[{'D' if is_date else unit if unit.endswith('s') else 's'}]")
+        if kind == "M" and unit in "YMWD":
+            unit = "D"
+        elif not unit.endswith("s"):
+            unit = "s"
+        dtype = np.dtype(f"{kind}8[{unit}]")
     return pa.array(array.astype(dtype, copy=False))

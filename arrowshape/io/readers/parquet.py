@@ -1,4 +1,8 @@
-"""Parquet files."""
+"""Parquet files.
+
+pyarrow counts a batch in rows, and a row of a tensor column can be megabytes. So each row group's
+size is estimated from the footer, and gives the number of rows in its batches.
+"""
 
 from __future__ import annotations
 
@@ -82,23 +86,28 @@ class Parquet(Source):
         paths = [path for path in paths if _is_among(path, keys)]
         if not paths:
             return
-        coarse, wraps, is_fine = self._open(coerce_int96_timestamp_unit="us"), [], []
+        in_microseconds = self._open(coerce_int96_timestamp_unit="us")
+        out_of_range, with_nanoseconds = [], []
         for path in paths:
-            readers = (reader.iter_batches(columns=[path]) for reader in (self._file, coarse))
+            readers = (
+                reader.iter_batches(columns=[path]) for reader in (self._file, in_microseconds)
+            )
             for batches in zip(*readers, strict=True):
                 nanos, micros = (_timestamps(batch.column(0)) for batch in batches)
                 if (np.abs(micros) >= np.iinfo(np.int64).max // 1000).any():
-                    wraps.append(path)
+                    out_of_range.append(path)
                 if (nanos != micros * 1000).any():
-                    is_fine.append(path)
-        if wraps and is_fine:
+                    with_nanoseconds.append(path)
+        if out_of_range and with_nanoseconds:
             raise TensorError(
-                f"The column {quoted(wraps[0])} has timestamps outside 1677 to 2262, and "
-                f"{quoted(is_fine[0])} has nanoseconds, so no one unit keeps both. Round them to "
-                "microseconds first."
+                f"The column {quoted(out_of_range[0])} has timestamps outside 1677 to 2262, and "
+                f"{quoted(with_nanoseconds[0])} has nanoseconds, so no one unit keeps both. "
+                "Round them to microseconds first."
             )
-        if wraps or (prefers_microseconds and not is_fine):
-            self._file, self.schema, self.timestamp_unit = coarse, coarse.schema_arrow, "us"
+        if out_of_range or (prefers_microseconds and not with_nanoseconds):
+            self._file = in_microseconds
+            self.schema = in_microseconds.schema_arrow
+            self.timestamp_unit = "us"
 
     def _group(
         self, index: int, budget: Budget, columns: list[str] | None = None
@@ -112,33 +121,38 @@ class Parquet(Source):
             )
             if _is_among(chunk.path_in_schema, columns)
         )
-        step = budget.rows(size, group.num_rows)
+        batch_rows = budget.rows(size, group.num_rows)
         schema = pa.schema(
             [field for field in self.schema if columns is None or field.name in columns],
             self.schema.metadata,
         )
         names = schema.names
-        # The reader would copy a column's whole dictionary into every batch.
-        whole = [field.name for field in schema if pa.types.is_dictionary(field.type)]
-        can_part = len(whole) < len(names) == len(set(names)) and not any(
+        # The reader would copy a column's dictionary into every batch, so those are read whole.
+        dictionary_names = [field.name for field in schema if pa.types.is_dictionary(field.type)]
+        can_read_apart = len(dictionary_names) < len(names) == len(set(names)) and not any(
             "." in name for name in names
         )
-        if step >= group.num_rows or not (whole and can_part):
-            yield from self._read(index, step, columns)
+        if batch_rows >= group.num_rows or not (dictionary_names and can_read_apart):
+            yield from self._read(index, batch_rows, columns)
             return
-        coded, done = self._file.read_row_group(index, whole, use_threads=False), 0
-        rest = [name for name in names if name not in whole]
-        for batch in self._read(index, step, rest):
+        dictionary_columns = self._file.read_row_group(index, dictionary_names, use_threads=False)
+        done = 0
+        rest = [name for name in names if name not in dictionary_names]
+        for batch in self._read(index, batch_rows, rest):
             arrays = [
-                coded[name].slice(done, len(batch)) if name in whole else batch[name]
+                dictionary_columns[name].slice(done, len(batch))
+                if name in dictionary_names
+                else batch[name]
                 for name in names
             ]
             yield from pa.Table.from_arrays(arrays, schema=schema).to_batches()
             done += len(batch)
 
-    def _read(self, index: int, step: int, columns: list[str] | None) -> Iterator[pa.RecordBatch]:
+    def _read(
+        self, index: int, batch_rows: int, columns: list[str] | None
+    ) -> Iterator[pa.RecordBatch]:
         left = self.metadata.row_group(index).num_rows
-        reader = self._file.iter_batches(step, [index], columns, use_threads=False)
+        reader = self._file.iter_batches(batch_rows, [index], columns, use_threads=False)
         for batch in reader:
             if not (left := left - len(batch)):
                 reader.close()  # For one huge row of lists, it holds ten times the row.

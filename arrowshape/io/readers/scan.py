@@ -56,6 +56,7 @@ def lazy_frame(frames: Callable[..., Iterator[pl.DataFrame]], schema: pl.Schema)
 def _until_exit(
     frames: Callable[..., Iterator[pl.DataFrame]], *arguments: Any
 ) -> Iterator[pl.DataFrame]:
+    """Make each frame as a callback, which the interpreter's exit waits for."""
     made = frames(*arguments)
     while True:
         with in_callback():
@@ -72,10 +73,15 @@ def _frames(
     most_rows: int | None,
     batch_size: int | None,
 ) -> Iterator[pl.DataFrame]:
+    """Polars calls this with the query's projection, filter and limit."""
     source = ImageFiles(location, origin)
     conditions = [] if predicate is None else conjuncts(predicate)
-    early = [condition for condition in conditions if set(condition.meta.root_names()) <= {"path"}]
-    late = [condition for condition in conditions if set(condition.meta.root_names()) - {"path"}]
+    on_paths = [
+        condition for condition in conditions if set(condition.meta.root_names()) <= {"path"}
+    ]
+    on_contents = [
+        condition for condition in conditions if set(condition.meta.root_names()) - {"path"}
+    ]
     columns = source.schema.names if columns is None else columns
     # Each of Polars' threads takes a frame. Together they should hold a model's next batches.
     wanted, threads = wanted_rows(), pl.thread_pool_size()
@@ -86,14 +92,14 @@ def _frames(
         paths = pl.DataFrame(
             {"path": listing.paths[:most_rows]}, {"path": pl.String}
         ).with_row_index()
-        paths = paths.filter(*early) if early else paths
-        if set(columns) <= {"path"} and not late:
+        paths = paths.filter(*on_paths) if on_paths else paths
+        if set(columns) <= {"path"} and not on_contents:
             yield paths.select(columns) if columns else pl.DataFrame(height=len(paths))
         else:
             for batch in source.batches_of(listing, paths["index"], Budget(nbytes, nbytes // rows)):
                 images = origins.noted(batch["image"], batch["path"].to_pylist())
                 arrays = dict(zip(batch.schema.names, batch.columns, strict=True), image=images)
                 frame = pl.DataFrame([pl.Series(*named) for named in arrays.items()])
-                yield (frame.filter(*late) if late else frame).select(columns)
+                yield (frame.filter(*on_contents) if on_contents else frame).select(columns)
         if most_rows is not None and (most_rows := most_rows - len(listing.paths)) <= 0:
             return

@@ -63,16 +63,14 @@ def refuse_as_target(folder: Location) -> None:
 
 
 def _among(folder: Location, names: Collection[str]) -> tuple[str, Location] | None:
+    """Find a table within the folder. Give its format's name and its own folder."""
     for path in names:
         for name, log in _LOGS.items():
             if found := log.fullmatch(path):
                 return name, folder / (found[1] or "").rstrip("/")
     # The listing of a disk leaves hidden folders out.
-    for subfolder in (
-        {folder / index for index in set(map(posixpath.dirname, names)) if index}
-        if folder.is_local
-        else ()
-    ):
+    subfolders = set(map(posixpath.dirname, names)) - {""} if folder.is_local else set()
+    for subfolder in (folder / name for name in subfolders):
         for table in takewhile(folder.__ne__, (subfolder, *subfolder.above)):
             if (table / ".hoodie/hoodie.properties").is_file():
                 return "Hudi", table

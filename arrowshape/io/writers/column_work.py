@@ -1,4 +1,8 @@
-"""Which of a file's columns are read, what is done to them, and which are written."""
+"""Which of a file's columns are read, what is done to them, and which are written.
+
+A column has three numbers: its index in the stored file, its index among the columns that are read,
+after which come the new ones, and its place in the output.
+"""
 
 from __future__ import annotations
 
@@ -31,13 +35,15 @@ class ColumnWork:
                 f"columns names {quoted(unknown[0])}, which it lacks. "
                 f"{choices(unknown[0], stored.names)}"
             )
-        made = set(into.values()) - set(stored.names)
-        tops = {key: field_path(list(stored), key)[0] for key in pipelines if key not in made}
+        new_names = set(into.values()) - set(stored.names)
+        pipeline_columns = {
+            key: field_path(list(stored), key)[0] for key in pipelines if key not in new_names
+        }
         kept = {
             index for index, name in enumerate(stored.names) if carried is None or name in carried
         }
-        kept |= {index for key, index in tops.items() if key not in into}
-        read = sorted({*kept, *tops.values()})
+        kept |= {index for key, index in pipeline_columns.items() if key not in into}
+        read = sorted({*kept, *pipeline_columns.values()})
         self.names_read = (
             None if len(read) == len(stored) else [stored[index].name for index in read]
         )
@@ -53,18 +59,23 @@ class ColumnWork:
                 )
             self.jobs.append(TableJob(schema, column, name, steps_of(pipeline)))
             schema = self.jobs[-1].schema
-        self._left = [
+        self._output_indices = [
             index for index in range(len(schema)) if index >= len(read) or read[index] in kept
         ]
-        self.schema = pa.schema([schema[index] for index in self._left], schema.metadata)
+        self.schema = pa.schema([schema[index] for index in self._output_indices], schema.metadata)
         self.places = {
-            read[index]: place for place, index in enumerate(self._left) if index < len(read)
+            read[index]: place
+            for place, index in enumerate(self._output_indices)
+            if index < len(read)
         }
         """The place in the output of each stored column that is written."""
-        self.written = [(self._left.index(job.target[0]), *job.target[1:]) for job in self.jobs]
+        self.written = [
+            (self._output_indices.index(job.target[0]), *job.target[1:]) for job in self.jobs
+        ]
         """The places in the output of the results."""
 
     def as_planned(self, batch: pa.RecordBatch) -> pa.Table:
+        """Give a batch that was read the schema that the pipelines were planned for."""
         if self.names_read and batch.schema.names != self.names_read:
             batch = batch.select(self.names_read)
         if self._has_stand_ins:
@@ -75,13 +86,13 @@ class ColumnWork:
         self, tables: Iterable[pa.Table], run: Run
     ) -> Generator[tuple[pa.Table, Array], None, None]:
         """Give each table's result, and mark the rows that a pipeline made null."""
-        mask: dict[int, Array] = {}
+        nulled_by_table: dict[int, Array] = {}
 
         def through(job: TableJob, given: Iterable[pa.Table]) -> Generator[pa.Table, None, None]:
             with closing(job.stream(given, run)) as results:
                 for index, (before, after) in enumerate(results):
                     source, result = column_at(before, job.sources[0]), column_at(after, job.target)
-                    nulled = mask.setdefault(index, np.zeros(len(after), bool))
+                    nulled = nulled_by_table.setdefault(index, np.zeros(len(after), bool))
                     if result.null_count > source.null_count:
                         nulled |= result.is_null().to_numpy() & source.is_valid().to_numpy()
                     yield after
@@ -91,8 +102,10 @@ class ColumnWork:
                 tables = stack.enter_context(closing(through(job, tables)))
             for index, table in enumerate(tables):
                 yield (
-                    table if len(self._left) == table.num_columns else table.select(self._left),
-                    mask.pop(index),
+                    table
+                    if len(self._output_indices) == table.num_columns
+                    else table.select(self._output_indices),
+                    nulled_by_table.pop(index),
                 )
 
 

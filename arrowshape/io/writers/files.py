@@ -22,7 +22,7 @@ Receipt = Callable[[], Mapping[bytes, bytes]] | None
 
 
 class Sink:
-    """Making one checks that the schema can be written."""
+    """Writes one file. The constructor checks that the schema can be written in the format."""
 
     def __init__(self, format: Format, source: Source, work: ColumnWork) -> None:
         self._format, schema, written = format, work.schema, work.written
@@ -51,12 +51,12 @@ class Sink:
             return
         batches = (batch for group in groups for batch in group.to_batches())
         if self._format == "ipc file":
-            filling = _Filling(file)
-            notes = self._notes | (filling.blanks if receipt else {})
-            with pa.ipc.new_file(filling, self.schema, metadata=notes, **self._options) as writer:
+            filler = _ReceiptFiller(file)
+            notes = self._notes | (filler.blanks if receipt else {})
+            with pa.ipc.new_file(filler, self.schema, metadata=notes, **self._options) as writer:
                 for batch in batches:
                     writer.write_batch(batch)
-                filling.values = receipt() if receipt else {}
+                filler.values = receipt() if receipt else {}
             return
         notes = self._noted(receipt)
         with pa.ipc.new_stream(file, self.schema, **self._options) as writer:
@@ -84,8 +84,11 @@ class Sink:
             writer.add_key_value_metadata(self._noted(receipt))
 
 
-class _Filling:
-    """An IPC file's writer wants its footer's notes first, so they are filled in as it passes."""
+class _ReceiptFiller:
+    """A file that swaps placeholders for the receipt, as the footer is written through it.
+
+    pyarrow wants an IPC footer's metadata before the first batch, when the receipt is not ready.
+    """
 
     closed = False
 

@@ -1,4 +1,11 @@
-"""Choose a Parquet writer's options, so that columns that pass through read the same after."""
+"""Choose a Parquet writer's options, so that columns that pass through read the same after.
+
+pyarrow forgets how a column was stored once it has read it, and would write an INT96 timestamp or
+an integer decimal back in another form. So the options are taken from the source's footer, an empty
+file is written with them, and a job is refused if a carried column's meaning differs there.
+
+A leaf is one of Parquet's own columns. Its place is the path of field indices that leads to it.
+"""
 
 from __future__ import annotations
 
@@ -56,12 +63,7 @@ def chosen(schema: pa.Schema, source: Source, work: ColumnWork) -> dict[str, Any
 
     chunks: dict[Place, pq.ColumnChunkMetaData] = {}
     if isinstance(source, Parquet):
-        names = {name for leaf in before.values() for name in leaf.path.split(".")}
-        for name, kind in set(_GROUP_TYPE.findall(str(source.metadata.schema))) - set(
-            _GROUP_TYPE.findall(str(trial))
-        ):
-            if name in names or name in schema.names:
-                raise _would_change(name, kind)
+        _check_group_types(source, trial, before.values(), schema)
         order = [place for place, _ in stored]
         if source.metadata.num_row_groups:
             first = source.metadata.row_group(0)
@@ -69,15 +71,7 @@ def chosen(schema: pa.Schema, source: Source, work: ColumnWork) -> dict[str, Any
         options["sorting_columns"] = list(_sorting(source.sorting, order, places, kept)) or None
     codecs, dictionaries, statistics, filters = {}, [], [], {}
     for place, leaf in after.items():
-        # A transformed column keeps the codec that it had, and a new one takes the last column's.
-        near = (
-            [chunks[chunk] for chunk in chunks if chunk[0] == place[0]] if place not in kept else []
-        )
-        chunk = (
-            chunks.get(place)
-            if place in kept
-            else next(iter(near or [*chunks.values()][-1:]), None)
-        )
+        chunk = chunks.get(place) if place in kept else _chunk_to_imitate(place, chunks)
         codecs[leaf.path] = _CODECS.get(chunk.compression, chunk.compression) if chunk else "SNAPPY"
         if place in kept and chunk:
             is_coded = chunk.has_dictionary_page or pa.types.is_dictionary(schema[place[0]].type)
@@ -119,6 +113,28 @@ def check_for_ipc(source: Source, work: ColumnWork) -> None:
             and not _is_within(place, work.written)
         ):
             raise _would_change(work.schema[place[0]].name, str(leaf.logical_type))
+
+
+def _check_group_types(
+    source: Parquet, trial: pq.ParquetSchema, leaves: Iterable[pq.ColumnSchema], schema: pa.Schema
+) -> None:
+    """Refuse a group that would lose its logical type, which only a schema's text shows."""
+    names = {name for leaf in leaves for name in leaf.path.split(".")}
+    before = set(_GROUP_TYPE.findall(str(source.metadata.schema)))
+    after = set(_GROUP_TYPE.findall(str(trial)))
+    for name, kind in before - after:
+        if name in names or name in schema.names:
+            raise _would_change(name, kind)
+
+
+def _chunk_to_imitate(
+    place: Place, chunks: dict[Place, pq.ColumnChunkMetaData]
+) -> pq.ColumnChunkMetaData | None:
+    """A transformed column keeps the codec that it had, and a new one takes the last column's."""
+    for stored_place, chunk in chunks.items():
+        if stored_place[0] == place[0]:
+            return chunk
+    return next(reversed(chunks.values()), None)
 
 
 def _stored_leaves(source: Source, work: ColumnWork) -> list[tuple[Place, pq.ColumnSchema]]:

@@ -51,7 +51,10 @@ def mended_notes(
                 fields = fields[index].type
             new = _field(fields[place[-1]])
             old = [entry for entry in struct["fields"] if entry["name"] == new["name"]]
-            old[0].update(type=new["type"]) if old else struct["fields"].append(new)
+            if old:
+                old[0].update(type=new["type"])
+            else:
+                struct["fields"].append(new)
     except (LookupError, TypeError, ValueError):
         return others  # Without the key, Spark reads the real schema.
     return others | {_KEY: json.dumps(described, separators=(",", ":")).encode()}

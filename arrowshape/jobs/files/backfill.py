@@ -1,9 +1,15 @@
-"""`transform_file`: check a whole job, then write the files that it lacks."""
+"""`transform_file`: check a whole job, then write the files that it lacks.
+
+There is one `FileTask` for each output. The job first finds each output's state from its receipt:
+missing, current, stale, or foreign if no job wrote it. It then plans every task that is not
+current, so that a mistake in the last file shows before the first is written. Outputs whose source
+is gone are removed last, once all else has been written.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +17,7 @@ from typing import Any, Literal
 
 from arrowshape.errors import TensorError, choices, quoted, warn
 from arrowshape.io.filesystem.atomic import HoldingFolder, check_writable, remove_leftovers
-from arrowshape.io.filesystem.locations import PathLike, all_located, located
+from arrowshape.io.filesystem.locations import Location, PathLike, all_located, located
 from arrowshape.io.readers import open_source
 from arrowshape.io.readers.base import reading
 from arrowshape.io.readers.file_rows import FileRows
@@ -113,7 +119,7 @@ def transform_file(
 
 
 class Backfill:
-    """Making one makes every check, and writes nothing."""
+    """One job. The constructor makes every check and writes nothing, as a dry run needs."""
 
     def __init__(
         self,
@@ -132,10 +138,8 @@ class Backfill:
     ) -> None:
         pipelines, into = _checked(pipelines, into)
         carried = None if columns is None else _column_names(columns)
-        self._sync, self._overwrite = (
-            parsing.flag(sync, "sync"),
-            parsing.flag(overwrite, "overwrite"),
-        )
+        self._sync = parsing.flag(sync, "sync")
+        self._overwrite = parsing.flag(overwrite, "overwrite")
         max_removed = removals.parse_share(max_removed)
         if rows is not None:
             parsing.one_of("files", "first_axis")(rows, "rows")
@@ -144,23 +148,23 @@ class Backfill:
         self._target = located(target, "target", filesystem).absolute()
         sources = all_located(source, "source", filesystem)
         self._pairing = pairing = paired(sources, self._target, pipelines, beside, rows)
-        is_of_files = isinstance(pairing.pairs[0][0], FileRows)
+        has_a_row_per_file = isinstance(pairing.pairs[0][0], FileRows)
         self._targets = [output for _, output in pairing.pairs]
-        receipts = Receipts(pipelines, into, carried) if sync or not is_of_files else None
+        receipts = Receipts(pipelines, into, carried) if sync or not has_a_row_per_file else None
         # A folder of images keeps its path as it was given, for the path column.
-        self._all = [
+        self._all_tasks = [
             FileTask(
-                first if is_of_files else first.absolute(),
-                second,
+                source_file if has_a_row_per_file else source_file.absolute(),
+                target_file,
                 pipelines,
                 into,
                 carried,
                 overwrite,
                 receipts,
             )
-            for first, second in pairing.pairs
+            for source_file, target_file in pairing.pairs
         ]
-        self._findings = self._found()
+        self._findings = self._find_states()
         self._others = (
             orphans.others_in(self._target, self._targets) if pairing.is_folder_job else Others()
         )
@@ -173,14 +177,14 @@ class Backfill:
                 "doubled. Give each source a target folder of its own. Pass sync only if they are "
                 "this source's, since it removes them."
             )
-        overlap.check_removals(self.removals, [task.source for task in self._all])
+        overlap.check_removals(self.removals, [task.source for task in self._all_tasks])
         self._in_the_way = set(orphans.in_the_way(self.removals, self._targets))
-        self._null_columns = NullColumns(self._all)
+        self._null_columns = NullColumns(self._all_tasks)
         surveyed = [self._surveyed(*pair) for pair in self._unfinished()]
         self.tasks = [task for task, _ in surveyed]
         """What is yet to be written."""
         self.surveys = {task.source: survey for task, survey in surveyed}
-        if sync and is_of_files:
+        if sync and has_a_row_per_file:
             self._check_removed_rows(max_removed)
         elif sync:
             self._check_removed_files(max_removed)
@@ -198,14 +202,16 @@ class Backfill:
 
     def report(self, nulled: int = 0) -> Report:
         written = {task.target for task in self.tasks}
-        lists = (
-            [target for target in self._targets if target in written],
-            [target for target in self._targets if target not in written],
-            self.removals,
-        )
-        first, second, third = ([file.scheme + file.path for file in files] for files in lists)
+
+        def paths(files: Iterable[Location]) -> list[str]:
+            return [file.scheme + file.path for file in files]
+
         return Report(
-            first, second, third, sum(survey.rows for survey in self.surveys.values()), nulled
+            written=paths(target for target in self._targets if target in written),
+            kept=paths(target for target in self._targets if target not in written),
+            removed=paths(self.removals),
+            rows=sum(survey.rows for survey in self.surveys.values()),
+            nulled=nulled,
         )
 
     def run(self, *, progress: bool = False, engine: Engine | None = None) -> Report:
@@ -221,7 +227,7 @@ class Backfill:
         orphans.remove(
             [removal for removal in self.removals if removal not in self._in_the_way], self._target
         )
-        for task, finding in zip(self._all, self._findings, strict=True):
+        for task, finding in zip(self._all_tasks, self._findings, strict=True):
             if finding.state == "current" and task.target.is_local:
                 with suppress(PermissionError):  # Its source may have been made private since.
                     task.access().restrict(Path(task.target.path))
@@ -244,25 +250,27 @@ class Backfill:
         if self._findings[0].state == "stale":
             with open_source(self._target) as output, reading():
                 before = output.rows()
-            after = self.surveys[self._all[0].source].rows
+            after = self.surveys[self._all_tasks[0].source].rows
             removals.check(before - after, before, max_removed, f"rows of {self._target}")
 
-    def _found(self) -> list[Finding]:
+    def _find_states(self) -> list[Finding]:
         if not (self._sync or self._pairing.is_folder_job):
             return [Finding("foreign" if self._target.is_file() else "missing")]
-        first = self._all[0]
+        first = self._all_tasks[0]
         is_local = first.source.is_local and first.target.is_local
         at_once = cpus.thread_limit() if is_local else _REQUESTS_AT_ONCE
-        return list(threads.read_ahead((task.finding for task in self._all), at_once))
+        return list(threads.read_ahead((task.finding for task in self._all_tasks), at_once))
 
     def _unfinished(self) -> list[tuple[FileTask, Finding]]:
         """An interrupted job is resumed. A finished one is done again only with overwrite."""
-        found = list(zip(self._all, self._findings, strict=True))
+        found = list(zip(self._all_tasks, self._findings, strict=True))
         missing = [pair for pair in found if pair[1].state != "current"]
         return missing if missing or not self._overwrite else found
 
     def _surveyed(self, task: FileTask, finding: Finding) -> tuple[FileTask, Survey]:
-        (task, survey), target = self._null_columns.surveyed(task), task.target
+        """Plan a task, and check that it may write its target."""
+        task, survey = self._null_columns.surveyed(task)
+        target = task.target
         if self._sync and finding.state == "foreign":
             raise TensorError(
                 f"{target} exists and has no receipt, and sync never replaces such a file. Move it "

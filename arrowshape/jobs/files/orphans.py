@@ -22,10 +22,12 @@ class Others(NamedTuple):
     foreign: Sequence[Location] = ()
     """Data files without a receipt, and those that a link leads to."""
     leftovers: Sequence[Location] = ()
+    """Temporary files of runs that were killed."""
 
 
 def others_in(root: Location, targets: Sequence[Location]) -> Others:
-    wanted, spellings = set(targets), {overlap.folded(target.path): target for target in targets}
+    wanted = set(targets)
+    spellings = {overlap.folded(target.path): target for target in targets}
     orphans: list[Location] = []
     foreign: list[Location] = []
     names = root.walk() if root.is_dir() else []
@@ -70,6 +72,7 @@ def in_the_way(orphans: Sequence[Location], targets: Sequence[Location]) -> list
 
 
 def remove(files: Sequence[Location], root: Location) -> None:
+    """Remove files, and the folders below `root` that this leaves empty."""
     for file in files:
         with changing(file), suppress(FileNotFoundError):
             file.remove()

@@ -28,14 +28,17 @@ def run_tasks_here(tasks: Sequence[FileTask], surveys: Sequence[Survey], progres
     limit = cpus.thread_limit() if len(tasks) > 1 else 1
     batch_bytes = max(batching.FILE_BYTES, *(survey.row_bytes for survey in surveys), 0)
     at_once = min(len(tasks), limit, limit * _BYTES_A_THREAD // (_HELD_BATCHES * batch_bytes))
-    share = None
+    threads_for_a_file = None
     if any(survey.has_model for survey in surveys):
         at_once = min(at_once, 2)  # One file keeps the model busy while the next one starts.
     elif at_once > 1:
-        share = math.ceil(limit / at_once)
+        threads_for_a_file = math.ceil(limit / at_once)
     if at_once < 2:
         return sum(task.run(progress) for task in tasks)
-    failed, state, counting = [len(tasks)], torch_state.captured(), threading.Lock()
+    # The numbers of the tasks that failed. Any task after the lowest gives up, and -1 stops all.
+    failed = [len(tasks)]
+    callers_torch_state = torch_state.captured()
+    counting = threading.Lock()
 
     def count(rows: int) -> None:
         with counting:
@@ -48,7 +51,7 @@ def run_tasks_here(tasks: Sequence[FileTask], surveys: Sequence[Survey], progres
 
         check()
         try:
-            with state(), cpus.limited_to(share):
+            with callers_torch_state(), cpus.limited_to(threads_for_a_file):
                 return tasks[index].run(count, check)
         except BaseException:
             failed.append(index)

@@ -1,4 +1,8 @@
-"""Rewrite one file: read, transform and write, in bounded batches."""
+"""Rewrite one file: read, transform and write, in bounded batches.
+
+Reading, transforming and writing overlap, each on a thread of its own and one batch ahead of the
+next. A task holds only plain values, so it can be pickled and sent to a Ray worker.
+"""
 
 from __future__ import annotations
 
@@ -33,6 +37,8 @@ Progress = Callable[[int], object]
 
 
 class Survey(NamedTuple):
+    """What planning a task found, before any row is read."""
+
     rows: int
     left_behind: list[str]
     explanation: str
@@ -47,10 +53,12 @@ class FileTask:
     pipelines: Mapping[str, Pipeline]
     into: Mapping[str, str]
     carried: frozenset[str] | None
+    """The columns to copy to the output, or `None` for all."""
     overwrite: bool
     receipts: Receipts | None
     """`None` for a folder of images, unless it is to be kept in sync."""
     stand_ins: tuple[pa.Field, ...] = ()
+    """Other files' types for the columns in which this file has only nulls."""
     staging: HoldingFolder | None = None
 
     def check(self) -> Survey:
@@ -82,13 +90,14 @@ class FileTask:
         )
 
     def _revisions(self) -> list[str]:
+        """Name the verbs in its plans whose results have changed since an earlier release."""
         with suppress(TensorError), open_source(self.source, list(self.pipelines)) as source:
             jobs = ColumnWork(source.schema, self.pipelines, self.into, None, ()).jobs
             return sorted({name for job in jobs for name in job.plan.revisions})
         return []  # A later check says what is wrong.
 
     def _has_other_paths(self) -> bool:
-        """A receipt names no folder, but a table of files does."""
+        """Tell whether the output's `path` column names another folder, which no receipt shows."""
         if not isinstance(self.source, FileRows):
             return False
         with open_source(self.target) as output, reading():
@@ -100,11 +109,11 @@ class FileTask:
     def run(self, progress: Progress | None = None, check: Callable[[], None] | None = None) -> int:
         """Give the number of rows that were made null."""
         signature = self.source.signature() if self.source.is_file() else None
-        coming = (
+        making_receipt = (
             self.receipts.coming(self.source, self._revisions()) if self.receipts else nullcontext()
         )
         nulled: list[int] = []
-        with coming as receipt, self._planned() as (source, work, sink):
+        with making_receipt as receipt, self._planned() as (source, work, sink):
             try:
                 with (
                     atomically(
@@ -179,15 +188,18 @@ def _row_groups(
         max(2, cpus.thread_limit() // 2) * batching.HEAVY_BYTES if is_heavy else batching.FILE_BYTES
     )
     budget = Budget(nbytes, sum(row_bytes_of(plan.output) for plan in plans), batch_rows)
-    done, sizes = 0, deque[int]()
+    done = 0
+    input_bytes: deque[int] = deque()  # Of each table that is being transformed.
 
     def cut(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        """Split tables whose results would pass the budget, as decoded images can."""
         read = 0
         for table in tables:
             with renumbered(read.__add__):
                 widths = work.jobs[0].result_widths(table)
             for start, stop in batching.cuts(len(table), 0 if widths is None else widths, nbytes):
-                sizes.append(own_bytes(part := table.slice(start, stop - start)))
+                part = table.slice(start, stop - start)
+                input_bytes.append(own_bytes(part))
                 yield part
             read += len(table)
 
@@ -200,7 +212,7 @@ def _row_groups(
                     count_nulled(int(nulled.sum()))
                     done += len(result)
                     # The columns of an IPC batch share one buffer, which the smallest would keep.
-                    if sizes.popleft() > 2 * own_bytes(result) and isinstance(source, Ipc):
+                    if input_bytes.popleft() > 2 * own_bytes(result) and isinstance(source, Ipc):
                         batches = [detached(part, copy=True) for part in result.to_batches()]
                         result = pa.Table.from_batches(batches, result.schema)
                     yield result

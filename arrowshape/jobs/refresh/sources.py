@@ -1,4 +1,8 @@
-"""What a refresh reads, as files that each have a signature. A frame is one such file."""
+"""What a refresh reads, as files that each have a signature. A frame is one such file.
+
+A run skips each file whose signature it has seen before. So a signature must change whenever the
+file's rows could have, and a source that cannot promise this gets a random one in each run.
+"""
 
 from __future__ import annotations
 
@@ -50,7 +54,9 @@ class Source:
     locations: Sequence[Location] = ()
     """What the target must be no more open than."""
     emptied: Sequence[Location] = ()
+    """Files of no bytes, which may be data files that have lost their rows."""
     own_key: str | None = None
+    """The column that is the key if the caller names none."""
     has_signatures = True
     """Whether a later run could know any of its files again."""
 
@@ -252,18 +258,21 @@ class _Images(_Files):
         source, done = ImageFiles(replace(self._resolved.as_rows(), files=chosen)), 0
         for listing in source.listings():
             file_count = 1 if is_archive(chosen[done].path) else len(listing.paths)
-            owners = np.broadcast_to(
+            file_numbers = np.broadcast_to(
                 np.array(numbers[done : done + file_count]), len(listing.paths)
             )
             done += file_count
             batches: Iterable[pa.RecordBatch] = (
-                source.batches_of(listing, range(len(owners)), budget)
+                source.batches_of(listing, range(len(file_numbers)), budget)
                 if "image" in columns
                 else [pa.record_batch([listing.paths], pa.schema([self.schema[0]]))]
             )
             for batch in batches:
-                yield self._with_relative_paths(batch).select(columns), owners[: len(batch)].copy()
-                owners = owners[len(batch) :]
+                yield (
+                    self._with_relative_paths(batch).select(columns),
+                    file_numbers[: len(batch)].copy(),
+                )
+                file_numbers = file_numbers[len(batch) :]
 
 
 class _ArrayFiles(_Files):
@@ -276,16 +285,16 @@ class _ArrayFiles(_Files):
     def _own_rows(
         self, numbers: Sequence[int], columns: Sequence[str], budget: Budget
     ) -> Iterator[tuple[pa.Table, Array]]:
-        owners = np.array(numbers, np.int64)
+        file_numbers = np.array(numbers, np.int64)
         paths = [path_text(self.locations[number]) for number in numbers]
         batches: Iterable[pa.RecordBatch] = (
             [pa.record_batch([paths], pa.schema([self.schema[0]]))]
             if list(columns) == ["path"]
-            else self._arrays.batches_of(owners, budget)
+            else self._arrays.batches_of(file_numbers, budget)
         )
         for batch in batches:
-            yield self._with_relative_paths(batch).select(columns), owners[: len(batch)]
-            owners = owners[len(batch) :]
+            yield self._with_relative_paths(batch).select(columns), file_numbers[: len(batch)]
+            file_numbers = file_numbers[len(batch) :]
 
 
 def _common_folder(locations: Sequence[Location]) -> str:

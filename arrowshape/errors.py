@@ -67,7 +67,7 @@ class OutOfMemory(TensorError):
 
 
 class OutputChanged(TensorError):
-    """A model's output is not as it was planned. One that was fitted again is planned again."""
+    """A model's output is not as planned, as after it is trained again, so a new plan is made."""
 
 
 class _ShortRepr(reprlib.Repr):
@@ -152,7 +152,7 @@ class MissingExtraError(TensorError, ImportError):
 
 
 def copied(error: BaseException) -> BaseException:
-    """Give an error that another thread can raise, and add its own context to."""
+    """Copy an error, so that each thread that raises it can add its own context."""
     if not isinstance(error, TensorError):
         return error
     twin = copy.copy(error)
@@ -162,7 +162,7 @@ def copied(error: BaseException) -> BaseException:
 
 @contextmanager
 def in_rows(rows_of: Callable[[Any], Any]) -> Iterator[None]:
-    """Turn inner lists that do not fit into the rows that hold them."""
+    """Turn the numbers of inner lists that do not fit into those of the rows that hold them."""
     try:
         yield
     except Misfits as error:

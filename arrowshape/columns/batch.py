@@ -1,4 +1,9 @@
-"""A batch is rows of one size, ragged rows, or several of those side by side."""
+"""A batch is rows of one size, ragged rows, or several of those side by side.
+
+Every operation in the engine takes a batch and gives one. `Rows` have one size, `Ragged` rows each
+have a shape of their own, and `Fields` are the parts of a struct. All three can drop their null
+rows with `kept` and put them back with `spread`, so most operations never see a null row.
+"""
 
 from __future__ import annotations
 
@@ -71,9 +76,9 @@ def joined(batches: Sequence[Batch]) -> Batch:
     if len(batches) == 1:
         return batches[0]
     if any(batch.has_null_rows for batch in batches):
-        mask = [batch.valid() for batch in batches]
-        live = [batch.kept(valid) for batch, valid in zip(batches, mask, strict=True)]
-        return joined(live).spread(np.concatenate(mask))
+        valid_rows = [batch.valid() for batch in batches]
+        not_null = [batch.kept(valid) for batch, valid in zip(batches, valid_rows, strict=True)]
+        return joined(not_null).spread(np.concatenate(valid_rows))
     columns = zip(*(batch.parts for batch in batches), strict=True)
     parts = [_concatenated(column) for column in columns]
     return Fields(parts) if isinstance(batches[0], Fields) else parts[0]
@@ -93,7 +98,7 @@ def repeated(batch: Batch, count: int) -> Batch:
 
 
 def replaced(batch: Tensors, mask: NDArray[np.bool_], rows: Tensors) -> Tensors:
-    """Put `rows`, which hold numbers and are not null, in the marked places."""
+    """Put `rows`, which hold numbers and are not null, where `mask` is true."""
     valid = batch.valid() | mask
     if isinstance(batch, Ragged):
         both = [

@@ -36,7 +36,8 @@ def digests(columns: Iterable[pa.Array | pa.ChunkedArray], start: Digests, count
         done = 0
         for chunk in chunks_of(column):
             if len(chunk):
-                _absorb(states[done : (done := done + len(chunk))], chunk)
+                _absorb(states[done : done + len(chunk)], chunk)
+                done += len(chunk)
     return states
 
 
@@ -56,16 +57,19 @@ def from_column(column: pa.Array | pa.ChunkedArray) -> Array:
 
 
 def _absorb(states: Digests, array: pa.Array) -> None:
+    """Mix each row of `array` into its state, in place."""
     array = getattr(array, "storage", array)
     if pa.types.is_dictionary(array.type):
         array = without_views(array.dictionary).take(array.indices)
     if array.null_count:
         valid = flat.valid(array)
+        # A null inverts its state first, so that it differs from an empty value.
         states[~valid] = _with_bytes(
             ~states[~valid], np.empty(0, np.uint8), np.zeros(1, np.int64), 0
         )
         if valid.any():
-            _absorb(rest := states[valid], without_views(array).drop_null())
+            rest = states[valid]
+            _absorb(rest, without_views(array).drop_null())
             states[valid] = rest
     elif pa.types.is_struct(array.type):
         for field in array.flatten():
@@ -92,10 +96,12 @@ def _absorb_lists(states: Digests, items: pa.Array, offsets: Array) -> None:
         _with_bytes(states, values, offsets, values.itemsize)
         return
     valid = flat.valid(items)
+    # What lies under a null is arbitrary, so it counts as zero, and the validity is mixed in too.
     _with_bytes(states, np.where(valid, values, values.dtype.type(0)), offsets, values.itemsize)
     has_nulls = np.diff(flat.offsets_of(~valid)[offsets]) > 0
+    rest = states[has_nulls]
     absorb(
-        rest := states[has_nulls],
+        rest,
         valid.view(np.uint8),
         offsets[:-1][has_nulls],
         np.diff(offsets)[has_nulls],

@@ -112,7 +112,7 @@ def nulls_only_under(null_rows: NDArray[np.intp], child: pa.Array, size: int) ->
     bitmap = np.frombuffer(child.buffers()[0], np.uint8)
     first_bytes, phases = np.divmod(child.offset + null_rows * size, 8)
     covered = 0
-    for phase in np.unique(phases):
+    for phase in np.unique(phases):  # Rows that start at the same bit of a byte share a mask.
         mask = np.packbits(np.arange(phase + size) >= phase, bitorder="little")
         windows = sliding_window_view(bitmap, len(mask))[first_bytes[phases == phase]]
         covered += int(np.bitwise_count(~windows & mask).sum())

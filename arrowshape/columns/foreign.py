@@ -1,4 +1,8 @@
-"""Other tools' tensor types. Each is read from its name, storage and metadata alone."""
+"""Other tools' tensor types. Each is read from its name, storage and metadata alone.
+
+None of those tools is imported. `READERS` maps each extension name to a function that gives its
+`ColumnType`. The metadata may come from any file, so it is checked, and is never unpickled.
+"""
 
 from __future__ import annotations
 

@@ -91,27 +91,24 @@ def cropped(batch: Tensors, shapes: Array, starts: Array, stops: Array) -> Ragge
     """Copy a box out of each row. The tables have a line for each, and no row may be null."""
     kept = stops - starts
     tables = shapes, starts, stops, kept
-    sizes, targets = shapes.prod(1).tolist(), flat.offsets_of(kept.prod(1)).tolist()
+    sizes = shapes.prod(1).tolist()
+    targets = flat.offsets_of(kept.prod(1)).tolist()
+    # A batch of one row stands for every row, so each then starts at 0.
     sources = flat.offsets_of(shapes.prod(1) * (len(batch) > 1)).tolist()
 
     def boxes(values: Array) -> Array:
         result = flat.allocate(targets[-1], values.dtype)
-        for row, (shape, start, stop, box) in enumerate(
-            zip(*(table.tolist() for table in tables), strict=True)
-        ):
+        lines = zip(*(table.tolist() for table in tables), strict=True)
+        for row, (shape, start, stop, box) in enumerate(lines):
             whole = values[sources[row] : sources[row] + sizes[row]].reshape(shape)
-            result[targets[row] : targets[row + 1]].reshape(box)[...] = whole[
-                *map(slice, start, stop)
-            ]
+            inside = whole[*map(slice, start, stop)]
+            result[targets[row] : targets[row + 1]].reshape(box)[...] = inside
         return result
 
     values, valid = _slots(batch)
-    return Ragged(
-        boxes(values)
-        if valid is None
-        else flat.from_numbers(boxes(values), flat.pack(boxes(valid))),
-        kept,
-    )
+    if valid is None:
+        return Ragged(boxes(values), kept)
+    return Ragged(flat.from_numbers(boxes(values), flat.pack(boxes(valid))), kept)
 
 
 def gathered(
@@ -147,16 +144,19 @@ def unstacked(stack: Stack, size: int) -> Rows:
 
 
 def with_null_elements(
-    values: Array, size: int, mask: Sequence[tuple[Indices, Array]], valid: NDArray[np.bool_]
+    values: Array,
+    size: int,
+    element_masks: Sequence[tuple[Indices, Array]],
+    valid: NDArray[np.bool_],
 ) -> Rows:
     """Wrap flat values, given which rows are valid, and which elements of some of them."""
     validity = None if valid.all() else flat.pack(valid)
     if validity is not None:
         values.reshape(-1, size)[~valid] = 0
-    if not mask:
+    if not element_masks:
         return Rows(values, size, validity)
     slots = np.ones((len(valid), size), bool)
-    for rows, row_mask in mask:
+    for rows, row_mask in element_masks:
         slots[rows] = row_mask.reshape(len(rows), size)
     return Rows(flat.from_numbers(values, flat.pack(slots.ravel())), size, validity)
 

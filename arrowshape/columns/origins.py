@@ -1,6 +1,7 @@
 """Which file a row of a scan was read from, so that an error can name it.
 
-A callback sees only the bytes. But Polars keeps them in the memory that the scan gave it.
+A callback sees only a file's bytes, and not the `path` column. But Polars leaves the bytes in the
+memory that the scan gave it, so their address identifies the file. No address is ever read through.
 """
 
 from __future__ import annotations
@@ -33,7 +34,8 @@ _frames: dict[int, _Frame] = {}
 def noted(files: pa.LargeBinaryArray, paths: Sequence[str]) -> pa.Array:
     """Give the files as Polars holds them, and remember their paths for as long as it does."""
     data, offsets = end_to_end(files)
-    _, views, *_ = (viewed := files.cast(pa.binary_view())).buffers()
+    viewed = files.cast(pa.binary_view())
+    views = viewed.buffers()[1]
     if viewed.buffers()[2:] and viewed.buffers()[2].address != data.ctypes.data:
         return viewed
     # Both buffers hang on one Python object, whose end can be watched.
@@ -53,13 +55,15 @@ def path_of(column: Column, row: int) -> str | None:
         return None
     _, views, *buffers = found[0].buffers()
     view = views.address + _VIEW_BYTES * found[0].offset
-    length, _, which, start = np.frombuffer(views, np.int32, 4, view - views.address).tolist()
+    length, _, buffer_index, start = np.frombuffer(
+        views, np.int32, 4, view - views.address
+    ).tolist()
     for frame in list(_frames.values()):
         # A short file lies within its view, and a longer one is still found after a filter.
         if 0 <= view - frame.views < _VIEW_BYTES * len(frame.paths):
             return str(frame.paths[(view - frame.views) // _VIEW_BYTES])
         if length > INLINE_BYTES:
-            place = buffers[which].address + start - frame.data
+            place = buffers[buffer_index].address + start - frame.data
             if 0 <= place < frame.offsets[-1]:
                 return frame.paths[bisect_right(frame.offsets, place) - 1]
     return None

@@ -44,10 +44,8 @@ def spec_of(x: Any) -> TensorSpec:
 
 def column_type(x: object) -> ColumnType:
     if isinstance(x, np.ndarray):
-        holds_objects = x.dtype == object and x.ndim == 1
-        if holds_objects and isinstance(
-            next((item for item in x if item is not None), None), bytes
-        ):
+        objects = x if x.dtype == object and x.ndim == 1 else ()
+        if isinstance(next((item for item in objects if item is not None), None), bytes):
             return FILES
         return _of_numpy(x.dtype, x.shape[1:] if x.ndim else None)
     if isinstance(x, pa.Array | pa.ChunkedArray):

@@ -1,4 +1,4 @@
-"""Short names for NumPy's types, whose parameters say nothing here."""
+"""Short names for NumPy's types, and advice to the system on large arrays."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _LEAST_BYTES = 1 << 24
 
 
 def use_huge_pages(address: int, nbytes: int) -> None:
-    """It is only advice, so a system that refuses it changes nothing."""
+    """Ask Linux for huge pages, which are quicker to fault in. A refusal changes nothing."""
     if sys.platform == "linux" and nbytes >= _LEAST_BYTES and hasattr(mmap, "MADV_HUGEPAGE"):
         start = address + -address % _HUGE_PAGE_BYTES
         length = (address + nbytes - start) // _HUGE_PAGE_BYTES * _HUGE_PAGE_BYTES

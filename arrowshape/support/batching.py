@@ -45,7 +45,8 @@ def cuts(count: int, widths: int | Array, budget: int, multiple: int = 1) -> lis
     if isinstance(widths, int):
         step = max(1, rows_within(budget, widths) // multiple) * multiple
         return [(start, min(start + step, count)) for start in range(0, count, step)]
-    ends, found, start = np.cumsum(widths), [], 0
+    ends = np.cumsum(widths)
+    found, start = [], 0
     while start < count:
         fit = int(np.searchsorted(ends, ends[start] - widths[start] + budget, "right")) - start
         found.append((start, min(count, start + max(1, fit // multiple) * multiple)))

@@ -1,4 +1,4 @@
-"""Where all that may be large is remembered. Nothing here keeps a user's object alive.
+"""The caches for values that may be large. Neither keeps a user's object alive.
 
 The other caches are `lru_cache`s of pure functions of types and sizes.
 """

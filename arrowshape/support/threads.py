@@ -203,6 +203,7 @@ def _serve(inbox: queue.SimpleQueue[Callable[[], None] | None]) -> None:
 
 
 def at_work() -> int:
+    """Count the threads that are at work, as at least one."""
     return max(1, len(_pool.working))
 
 

@@ -133,9 +133,11 @@ def register(arrow_class: type[ArrowType], polars_class: type[PolarsType]) -> No
             pa.unregister_extension_type(name)
         with suppress(KeyError, pl.exceptions.PolarsError):
             pl.unregister_extension_type(name)
-        is_first = name == TENSOR_NAME
+        is_main_name = name == TENSOR_NAME
         _classes[name] = (
-            arrow_class if is_first else type(arrow_class.__name__, (arrow_class,), {"_name": name})
+            arrow_class
+            if is_main_name
+            else type(arrow_class.__name__, (arrow_class,), {"_name": name})
         )
         pa.register_extension_type(arrow_class._restore(name, pa.list_(pa.uint8(), 1), b""))
         pl.register_extension_type(name, polars_class)

@@ -52,6 +52,7 @@ def could_match(first: Shape, second: Shape) -> bool:
 
 
 def long_axes(shape: Shape) -> list[int]:
+    """Give the axes whose size is not 1. The others can move without moving a value."""
     return [axis for axis, size in enumerate(shape) if size != 1]
 
 

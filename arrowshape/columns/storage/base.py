@@ -1,4 +1,9 @@
-"""`ColumnType`, which describes both ends of a plan, and what every `Storage` provides."""
+"""`ColumnType`, which describes both ends of a plan, and what every `Storage` provides.
+
+A column's type has two halves: the spec, which says what each row is, and the storage, which says
+how Arrow lays the rows out. Verbs work on the spec alone. The storage reads an Arrow array into a
+batch and writes one back, so a new kind of column needs no change to any verb.
+"""
 
 from __future__ import annotations
 

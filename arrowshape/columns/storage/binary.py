@@ -1,4 +1,8 @@
-"""A row as one binary value: little-endian and row-major."""
+"""A row as one binary value: little-endian and row-major.
+
+Polars holds binary values as Arrow's views. A view is 16 bytes, or four int32: the length, the
+first four bytes, the index of a buffer and an offset in it. A short value lies in the view itself.
+"""
 
 from __future__ import annotations
 
@@ -56,7 +60,8 @@ class Bytes(Storage):
             )
         dtype, count = NUMPY_TYPES[column.value_type], fixed_count(column.shape)
         data, offsets = end_to_end(array)
-        lengths, valid, width = np.diff(offsets), flat.valid(array), count * dtype.itemsize
+        lengths, valid = np.diff(offsets), flat.valid(array)
+        width = count * dtype.itemsize
         misfits = lengths % width != 0 if column.is_variable else lengths != width
         if len(rows := np.flatnonzero(valid & misfits)):
             head = data[offsets[rows[0]] :][:16].tobytes()
@@ -68,9 +73,8 @@ class Bytes(Storage):
                 rows,
             )
         if (lengths[~valid] % dtype.itemsize).any():
-            return self.read(
-                flat.with_nulls_at(array, np.flatnonzero(~valid)), column
-            )  # Drops what they hide.
+            # Bytes under null rows would misalign the later values, so they are dropped.
+            return self.read(flat.with_nulls_at(array, np.flatnonzero(~valid)), column)
         values = flat.from_numbers(np.require(data.view(dtype), requirements="A"))
         lists = flat.large_lists(values, offsets // dtype.itemsize, flat.validity_buffer(array))
         return read_flat_lists(lists, column.shape)
@@ -148,12 +152,12 @@ def _adjoining_views(array: pa.Array) -> tuple[pa.Buffer, Array] | None:
     """Polars keeps the rows that it was given in one piece, and they can be read in place."""
     _, views, *buffers = array.buffers()
     table = np.frombuffer(views, np.int32, 4 * len(array), 16 * array.offset).reshape(-1, 4)
-    lengths, _, which, starts = table.T
+    lengths, _, buffer_indices, starts = table.T
     offsets = flat.offsets_of(lengths.astype(np.int64)) + int(starts[0])
     inline = lengths.min() <= INLINE_BYTES
-    if array.null_count or inline or np.ptp(which) or (starts != offsets[:-1]).any():
+    if array.null_count or inline or np.ptp(buffer_indices) or (starts != offsets[:-1]).any():
         return None
-    return buffers[which[0]], offsets
+    return buffers[buffer_indices[0]], offsets
 
 
 FILES = ColumnType(Bytes(), pa.uint8())
@@ -172,11 +176,11 @@ def view_addresses(views: pa.Array) -> tuple[Array, Array]:
     if len(views) == 0:
         return np.empty(0, np.int64), np.empty(0, np.int32)
     _, own, *buffers = views.buffers()
-    lengths, _, which, starts = (
+    lengths, _, buffer_indices, starts = (
         np.frombuffer(own, np.int32, 4 * len(views), 16 * views.offset).reshape(-1, 4).T
     )
     bases = np.array([buffer.address if buffer else 0 for buffer in buffers] or [0])
-    addresses = bases.take(which, mode="clip") + starts
+    addresses = bases.take(buffer_indices, mode="clip") + starts
     if len(inline := np.flatnonzero(lengths <= INLINE_BYTES)):
         addresses[inline] = own.address + 16 * (views.offset + inline) + 4
     return addresses, lengths

@@ -87,8 +87,8 @@ class Text(Storage):
         found = [
             _outline_shape(outline, column.shape) for outline in outlines.dictionary.to_pylist()
         ]
-        which, valid = flat.integers(outlines.indices), flat.valid(texts)
-        is_misfit = np.array([row_shape is None for row_shape in found] + [False])[which]
+        outline_indices, valid = flat.integers(outlines.indices), flat.valid(texts)
+        is_misfit = np.array([row_shape is None for row_shape in found] + [False])[outline_indices]
         if len(rows := np.flatnonzero(is_misfit)):
             problem = (
                 f"is {quoted(texts[rows[0]].as_py())}, which is not {shape_text(column.shape)} "
@@ -96,7 +96,9 @@ class Text(Storage):
             )
             raise Misfits(problem, rows)
         no_sizes = (0,) * len(column.shape)
-        shapes = np.array([row_shape or no_sizes for row_shape in (*found, None)], np.int64)[which]
+        shapes = np.array([row_shape or no_sizes for row_shape in (*found, None)], np.int64)[
+            outline_indices
+        ]
         words = pc.split_pattern_regex(texts, f"[{_BETWEEN}]+").flatten()
         words = pc.utf8_lower(words.filter(pc.not_equal(words, "")))
         with in_rows(lambda index: np.searchsorted(np.cumsum(shapes.prod(1)), index, "right")):
@@ -116,15 +118,16 @@ def _without_numpys_names(texts: pa.Array, rank: int) -> pa.Array:
 
 
 def _outline_shape(outline: str, shape: Shape) -> tuple[int, ...] | None:
+    """Give the shape of an outline such as `[[0 0] [0 0]]`, if it fits the declared one."""
     brackets = outline.strip().translate(str.maketrans("({})", "[[]]"))
     listed = re.sub(r"(?<=[0\]])\s+(?=[0\[])", ",", re.sub(r",\s*]", "]", brackets))
     try:
-        return _settled(np.array(json.loads(listed), np.int8).shape, shape)
+        return _row_shape(np.array(json.loads(listed), np.int8).shape, shape)
     except (ValueError, RecursionError):
         return None
 
 
-def _settled(found: tuple[int, ...], shape: Shape) -> tuple[int, ...] | None:
+def _row_shape(found: tuple[int, ...], shape: Shape) -> tuple[int, ...] | None:
     """Give a row's shape, if it has the one declared, or is flat and can be given it."""
     if len(found) == 1 and shape.count(None) < 2:
         sizes = tuple(size or found[0] // fixed_count(shape) for size in shape)
@@ -190,7 +193,7 @@ class Binaries(Bytes):
             cell = data[offsets[row] : offsets[row + 1]]
             try:
                 values = _from_npy(cell, dtype) if row in files else cell.view(dtype)
-                if (shape := _settled(values.shape, column.shape)) is None:
+                if (shape := _row_shape(values.shape, column.shape)) is None:
                     raise ValueError(f"its shape is {values.shape}")
             except (ValueError, SyntaxError, TypeError, tokenize.TokenError) as error:
                 problems[row] = error

@@ -110,28 +110,34 @@ def _slots_end_to_end(lists: pa.Array, size: int) -> pa.Array | None:
 def _ragged(array: pa.Array, shape: Shape) -> Ragged:
     """Read one level for each axis. Within a row, a level's lists must be of one length."""
     valid = flat.valid(array)
-    owners, lists = np.flatnonzero(valid), array.drop_null()
+    row_numbers, lists = np.flatnonzero(valid), array.drop_null()
     shapes = np.outer(valid, [size or 0 for size in shape]).astype(np.int64)
-    last_open = max(axis for axis, size in enumerate(shape) if size is None)
-    for axis in range(last_open + 1):
+    last_variable = max(axis for axis, size in enumerate(shape) if size is None)
+    for axis in range(last_variable + 1):
         lengths = flat.lengths(lists)
         if shape[axis] is None:
-            shapes[owners, axis] = lengths
-        if len(wrong := np.flatnonzero((lengths != shapes[owners, axis]) | ~flat.valid(lists))):
+            shapes[row_numbers, axis] = lengths
+        if len(
+            wrong := np.flatnonzero((lengths != shapes[row_numbers, axis]) | ~flat.valid(lists))
+        ):
             index = wrong[0]
             raise Misfits(
                 f"is not a tensor of {shape_text(shape)}: on axis {axis}, one of its lists is null "
-                f"or has a length of {lengths[index]} where {shapes[owners[index], axis]} is "
+                f"or has a length of {lengths[index]} where {shapes[row_numbers[index], axis]} is "
                 "needed.",
-                owners[wrong],
+                row_numbers[wrong],
             )
-        holders, lists = owners, lists.flatten()
-        owners = np.repeat(owners, lengths * (axis < last_open))
-    if inner := fixed_sizes(shape[last_open + 1 :]):
+        outer_row_numbers, lists = row_numbers, lists.flatten()
+        row_numbers = np.repeat(row_numbers, lengths * (axis < last_variable))
+    if inner := fixed_sizes(shape[last_variable + 1 :]):
         is_fixed = _all_fixed(lists.type) and len(lists)
-        with in_rows(lambda index: holders[np.searchsorted(np.cumsum(lengths), index, "right")]):
+        with in_rows(
+            lambda index: outer_row_numbers[np.searchsorted(np.cumsum(lengths), index, "right")]
+        ):
             rows = (
-                read_fixed_lists(lists) if is_fixed else _rows(lists, inner, shape, last_open + 1)
+                read_fixed_lists(lists)
+                if is_fixed
+                else _rows(lists, inner, shape, last_variable + 1)
             )
         lists = rows.values_with_row_nulls()
     return Ragged(without_views(lists), shapes, valid)

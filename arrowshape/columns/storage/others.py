@@ -48,6 +48,8 @@ class SparkVectors(Storage):
         if not sparse.any():
             return fixed(read_flat_lists(found["values"], column.shape))
 
+        # Find each value's slot in the dense result. A dense row's values are in order, and a
+        # sparse row's go where its indices say.
         values = found["values"].flatten()
         rows = np.repeat(np.arange(len(array)), lengths)
         positions = np.arange(len(values)) - np.repeat(np.cumsum(lengths) - lengths, lengths)

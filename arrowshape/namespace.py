@@ -1,4 +1,9 @@
-"""The `.tensor` namespace of Polars expressions and Series."""
+"""The `.tensor` namespace of Polars expressions and Series.
+
+The verbs themselves come from `Verbs`, which `Pipeline` shares. Each calls `_extended` with its
+step. What is defined here is what only Polars can do: expressions over a row's values, aggregates
+down the rows, and getting a Series out.
+"""
 
 from __future__ import annotations
 
@@ -36,10 +41,11 @@ class _Namespace(Verbs[Result]):
     def _extended(self, step: Step, others: Sequence[GivenColumn]) -> Result:
         if isinstance(self._column, pl.Expr) and any(other.could_be_a_vector for other in others):
             raise TensorError(SERIES_IS_AMBIGUOUS)
-        operands = [self._second(other.column) for other in others]
+        operands = [self._operand_column(other.column) for other in others]
         return self._like(apply_steps(Chain([step]), self._column, operands))
 
-    def _second(self, other: object) -> object:
+    def _operand_column(self, other: object) -> object:
+        """Bring a verb's other column to the same kind as this one: an expression or a Series."""
         if isinstance(self._column, pl.Expr):
             other = pl.col(other) if isinstance(other, str) else other
             other = pl.lit(pl.Series(other)) if isinstance(other, Column) else other
@@ -124,9 +130,10 @@ class _Namespace(Verbs[Result]):
         >>> rows.tensor.mean_rows(weights=pl.Series([3, 1])).to_list()
         [[1.0, 5.0]]
         """
-        given: Any = weights if weights is None else self._second(weights)
+        given: Any = weights if weights is None else self._operand_column(weights)
         if isinstance(given, Column):
-            if len(given) not in (1, count := len(cast(pl.Series, self._column))):
+            count = len(cast(pl.Series, self._column))
+            if len(given) not in (1, count):
                 raise TensorError(
                     f"There are {len(given)} weights for {count} rows. Give one for each."
                 )

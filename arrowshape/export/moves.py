@@ -16,7 +16,7 @@ from arrowshape.verbs.layout.crops import Window
 from arrowshape.verbs.layout.exports import Splitting
 from arrowshape.verbs.layout.moves import Pick
 from arrowshape.verbs.layout.padding import Margins, Measure, Ones, Padding, room_before
-from arrowshape.verbs.layout.shapes import Declare, Sieve
+from arrowshape.verbs.layout.shapes import Declare, NullMisfits
 from arrowshape.verbs.math.nulls import FillNulls, RowFiller
 
 
@@ -26,7 +26,7 @@ def _move(move: Move, value: Any) -> Any:
 
 
 @translated.register
-def _about_nulls(work: FillNulls | RowFiller | Sieve, value: Value) -> Value:
+def _about_nulls(work: FillNulls | RowFiller | NullMisfits, value: Value) -> Value:
     """A graph has no nulls. A row that would become one stops the run."""
     return value
 

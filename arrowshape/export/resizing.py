@@ -91,7 +91,7 @@ def _nearest(value: Value, axis: _Axis) -> Value:
 
 def _traced(axis: _Axis) -> Value | None:
     """Give any of its numbers that only a run shows, for NumPy's argument `like`."""
-    return next((number for number in axis if isinstance(number, Value)), None)
+    return next((size for size in axis if isinstance(size, Value)), None)
 
 
 def _each_channel(action: Resampling, axes: Sequence[_Axis], value: Value) -> Value:

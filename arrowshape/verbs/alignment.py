@@ -1,4 +1,9 @@
-"""How a second tensor meets the first: axes by name, channels by label, or else as in NumPy."""
+"""How a second tensor meets the first: axes by name, channels by label, or else as in NumPy.
+
+An `Alignment` is worked out once, from the two specs, when the query is planned. It then arranges
+each block of the second so that NumPy can broadcast it against the first. The result always has the
+first's shape, so only the second is ever repeated.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""`conform`: work out the steps from a column's spec to a wanted one, or refuse to guess."""
+"""`conform`: work out the steps from a column's spec to a wanted one, or refuse to guess.
+
+Channels are picked first, then axes are ordered, then values are cast, and last the axes are
+regrouped. A reading is one order in which the column's axes could be the target's. Names settle it
+where both sides have them, and otherwise sizes must leave exactly one.
+"""
 
 from __future__ import annotations
 
@@ -49,10 +54,12 @@ def conform(flow: Flow, /, spec: Annotated[TensorSpec, _spec]) -> Flow:
             f"({shape_text(own.shape)}). conform never resizes: crop first, or pick channels "
             "with reorder_channels."
         )
-    ordered = (
-        (_by_names if own.dims and spec.dims else _by_sizes) if is_fixed else _with_variable_sizes
-    )
-    order = ordered(own, spec)
+    if not is_fixed:
+        order = _with_variable_sizes(own, spec)
+    elif own.dims and spec.dims:
+        order = _by_names(own, spec)
+    else:
+        order = _by_sizes(own, spec)
     flow = permute(flow, [*order, *(axis for axis in range(len(own.shape)) if axis not in order)])
     if own.value_type != spec.value_type:
         flow = cast_exactly(flow, spec.value_type)

@@ -67,7 +67,7 @@ def public_names(owner: type) -> list[str]:
 
 
 class Verb(Generic[P]):
-    """Calling one on a flow lowers it, which is how a verb is made of others."""
+    """A verb's rule and parsers. Calling one applies the rule, so a verb can use others."""
 
     def __init__(
         self,
@@ -126,6 +126,7 @@ class Verb(Generic[P]):
         return {name: _plain(value) for name, value in needed.items()}
 
     def lower(self, flow: Flow, arguments: Mapping[str, Any]) -> Flow:
+        """Apply the rule to a flow, with a step's parsed arguments."""
         args: list[Any] = []
         kwargs: Arguments = {}
         for name, parameter in self._parameters.items():
@@ -220,6 +221,7 @@ class Verb(Generic[P]):
 
     @staticmethod
     def _unlike(arguments: Mapping[str, Any], usual: Mapping[str, object]) -> Arguments:
+        """Keep the arguments that differ from their usual values."""
         return {
             name: value
             for name, value in arguments.items()
@@ -267,6 +269,7 @@ def _is_required(parameter: Parameter) -> bool:
 
 
 def _parser(parameter: Parameter, hint: Any) -> Parser:
+    """Find an argument's parser from its annotation."""
     if get_origin(hint) is Union:  # It may be `None`, which is then its default.
         hint = get_args(hint)[0]
     parse: Parser
@@ -282,10 +285,6 @@ def _parser(parameter: Parameter, hint: Any) -> Parser:
 
 
 def _plain(value: Any) -> object:
-    return (
-        dict(value)
-        if isinstance(value, ByName)
-        else value.saved()
-        if hasattr(value, "saved")
-        else value
-    )
+    if isinstance(value, ByName):
+        return dict(value)
+    return value.saved() if hasattr(value, "saved") else value

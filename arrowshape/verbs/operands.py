@@ -1,4 +1,9 @@
-"""The one kind of operand: constants, which compare, hash and save; or an operand column."""
+"""The other side of a verb such as `add`: constants, or another column.
+
+An argument is parsed to a `Constant` or a `GivenColumn`. Constants stay in their step, so they can
+be compared, hashed and saved. A column is taken out and travels beside the steps, and a
+`ColumnOperand` marks its place. Once types are known, either becomes an `Operand`.
+"""
 
 from __future__ import annotations
 
@@ -206,7 +211,7 @@ def check_plain_integers(given: Iterable[object], what: str) -> list[ColumnOpera
 
 
 def both_valid(first: Any, second: Any) -> Any:
-    """Join two marks, of which `None` is all true."""
+    """Join two masks, of which `None` is all true."""
     return second if first is None else first if second is None else first & second
 
 
@@ -246,10 +251,8 @@ def _check_count(value: Any, what: str) -> None:
     for _ in range(MAX_RANK):
         if not isinstance(value, Sequence) or isinstance(value, str) or not value:
             break
-        count, value = (
-            count * len(value[: MAX_ITEMS + 1] if isinstance(value, range) else value),
-            value[0],
-        )
+        count *= len(value[: MAX_ITEMS + 1] if isinstance(value, range) else value)
+        value = value[0]
     if count > MAX_ITEMS:
         raise TensorError(f"{what} passes the limit of {MAX_ITEMS:,} items. Give a NumPy array.")
 

@@ -80,13 +80,13 @@ def _vilt(height: Side, width: Side, shortest: int) -> Sides:
         np.where(height < width, scale * width, shortest),
     )
     cap = np.minimum(longest / np.maximum(*sides), 1)
-    return [np.floor(cap * operand + 0.5) for operand in sides]
+    return [np.floor(cap * side + 0.5) for side in sides]
 
 
 def _yolos(height: Side, width: Side, shortest: int, longest: int) -> Sides:
     tall, wide = (rule(height, width, shortest, longest) for rule in (_detr_scaled, _bounded))
     sides = (np.where(width < height, *pair) for pair in zip(tall, wide, strict=True))
-    return [np.floor(operand / _YOLOS_PATCH) * _YOLOS_PATCH for operand in sides]
+    return [np.floor(side / _YOLOS_PATCH) * _YOLOS_PATCH for side in sides]
 
 
 _RESIZES: dict[str, tuple[Callable[..., Sides], np.ufunc]] = {

@@ -218,8 +218,8 @@ def settings_of(given: object, config: Callable[[], dict[str, Any]]) -> Processo
 
 def _processor(config: dict[str, Any]) -> Processor:
     if named := config.get("image_processor_type"):
-        formatted = _CLASS_NAME.fullmatch(str(named))
-        found, what = PROCESSORS.get(formatted[1] if formatted else ""), quoted(named)
+        class_name = _CLASS_NAME.fullmatch(str(named))
+        found, what = PROCESSORS.get(class_name[1] if class_name else ""), quoted(named)
     else:
         kind = config.get("model_type")
         fitting = (

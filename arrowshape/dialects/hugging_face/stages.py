@@ -144,7 +144,7 @@ def _resize(before: Pipeline, settings: ProcessorSettings) -> Pipeline:
 
 
 def _crop(before: Pipeline, settings: ProcessorSettings) -> Pipeline:
-    """A image that is too small is padded with black, where resizing can make it so."""
+    """An image that is too small is padded with black, where resizing can make it so."""
     height, width = _height_and_width(settings, "crop_size")
     specs = (TensorSpec("uint8", (*sides, 3), "HWC", "RGB") for sides in _PROPORTIONS)
     try:

@@ -1,4 +1,9 @@
-"""The bytes of image files to pixels."""
+"""The bytes of image files to pixels.
+
+`images/` reads the formats. This file is the verb, and the op that runs it. A decoded photo is far
+larger than its file, so the op takes the steps that follow, such as `resize`, into itself, and only
+their result is kept for each row.
+"""
 
 from __future__ import annotations
 
@@ -42,11 +47,11 @@ _USUAL_COMPRESSION = 10
 WHITE = (255, 255, 255)
 
 
-class _Unchosen(tuple[int, int, int]):
+class _DefaultColour(tuple[int, int, int]):
     """A default colour, which a dialect may replace."""
 
 
-_DEFAULT_BACKGROUND = _Unchosen(WHITE)
+_DEFAULT_BACKGROUND = _DefaultColour(WHITE)
 
 
 def _background(value: object, what: str) -> object:
@@ -54,11 +59,11 @@ def _background(value: object, what: str) -> object:
 
 
 def _decoded_channels(value: object, what: str) -> str | None:
-    formatted = value if value is None else "".join(parsing.names(value, what)).upper()
-    return formatted and parsing.one_of("RGB", "BGR", "RGBA", "L", "P")(formatted, what)
+    letters = value if value is None else "".join(parsing.names(value, what)).upper()
+    return letters and parsing.one_of("RGB", "BGR", "RGBA", "L", "P")(letters, what)
 
 
-def _agree(arguments: Arguments) -> None:
+def _check_options(arguments: Arguments) -> None:
     channels = arguments["channels"]
     if channels and arguments["value_type"] not in ("uint8", "uint16"):
         raise TensorError("Colours are uint8 or uint16. Pass channels=None for other samples.")
@@ -75,7 +80,7 @@ Background: TypeAlias = Annotated[tuple[int, int, int] | None, _background]
 Frames: TypeAlias = Literal["all", "first"]
 
 
-@verb_with(check=_agree, when_absent={"background": None})
+@verb_with(check=_check_options, when_absent={"background": None})
 def decode(
     flow: Flow,
     /,
@@ -122,7 +127,7 @@ def decode(
     return _as_files(flow).then(stored_like(None, spec), Decoding(wanted, on_error == "null"))
 
 
-@verb_with(check=_agree)
+@verb_with(check=_check_options)
 def decode_error(
     flow: Flow,
     /,
@@ -208,7 +213,7 @@ class Decoder(Compute):
         self, decoding: Decoding, actions: Sequence[Action], held: Sequence[ColumnType]
     ) -> None:
         super().__init__(held[:1], actions, held)
-        self._how, self._bad_is_null = decoding.wanted, decoding.bad_is_null
+        self._wanted, self._bad_is_null = decoding.wanted, decoding.bad_is_null
         self.reads_once = False
 
     def __str__(self) -> str:
@@ -220,7 +225,7 @@ class Decoder(Compute):
         if not (with_results and self._output.is_variable):
             return lengths
         # A file's bytes say little of its pixels, so its header is read.
-        sizes = [declared_shape(_bytes_of(file), self._how) for file in files]
+        sizes = [declared_shape(_bytes_of(file), self._wanted) for file in files]
         widest = {size: self._widest(size) for size in set(sizes)}
         return np.asarray(np.maximum(lengths, [widest[size] for size in sizes]))
 
@@ -242,14 +247,16 @@ class Decoder(Compute):
                 yield rows[first:last], self._actions, [Stack(images[first:last])]
 
     def _decoded(self, files: Array, ends: Array) -> Iterator[tuple[Indices, Array]]:
-        data, offsets, is_left = files.data, ends.tolist(), np.ones(len(ends) - 1, bool)
+        """Give stacks of images of one shape, each with the numbers of its rows."""
+        data, offsets = files.data, ends.tolist()
+        is_left = np.ones(len(ends) - 1, bool)
         small: dict[Shape, dict[int, Array]] = defaultdict(dict)
-        for rows, images in decoded_alike(files, ends, self._how):
+        for rows, images in decoded_alike(files, ends, self._wanted):
             is_left[rows] = False
             yield rows, images
         for row in np.flatnonzero(is_left).tolist():
             try:
-                pixels = decoded(data[offsets[row] : offsets[row + 1]], self._how)
+                pixels = decoded(data[offsets[row] : offsets[row + 1]], self._wanted)
             except BadImage as error:
                 if self._bad_is_null:
                     continue
@@ -272,4 +279,4 @@ class Decoder(Compute):
         return Stack(values.copy() if out is None else values, valid)
 
     def _widest(self, shape: Shape) -> int:
-        return widest_row(self._actions, (shape, self._how.dtype))
+        return widest_row(self._actions, (shape, self._wanted.dtype))

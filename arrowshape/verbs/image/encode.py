@@ -96,7 +96,7 @@ def as_image(spec: TensorSpec) -> list[Step]:
     )
     if len(plane) != 2:
         raise TensorError(
-            f"A image has two axes, and perhaps one named C, but the column is {spec}. "
+            f"An image has two axes, and perhaps one named C, but the column is {spec}. "
             "Declare it, as in retype((28, 28)) or retype(dims='HWC'), or crop the other axes to 1."
         )
     spare = [axis for axis in others if axis not in plane]

@@ -92,7 +92,7 @@ def resize(
     rounding
         What becomes of the other side. ``"even"`` rounds it, as YOLO's letterbox does.
     **sizes
-        The size of each axis, by name, in place of `shortest` and `longest`. One may be a second
+        The size of each axis, by name, in place of `shortest` and `longest`. One may be another
         column of integers, and that size is then variable.
 
     Examples
@@ -106,7 +106,8 @@ def resize(
         rule = partial(in_proportion, shortest=shortest, longest=longest, rounds=rounding == "even")
         return resized(flow, height_and_width(flow.spec), rule, filter, antialias)
     given = named_axes(flow.spec, sizes)
-    axes, columns = upright(flow.spec, list(given)), check_plain_integers(given.values(), "A size")
+    axes = upright(flow.spec, list(given))
+    columns = check_plain_integers(given.values(), "A size")
 
     wanted = [given[axis] for axis in axes]
     known = [None if size in columns else size for size in wanted]
@@ -180,10 +181,8 @@ def _resampled(
     if filter != "nearest" and labels == ["P"]:
         flow, filter = flow.revised("masks take the nearest"), "nearest"
     elif filter != "nearest" and "A" in labels and is_image:
-        flow, alpha = (
-            flow.revised("alpha weighs colours"),
-            (spec.axis_index("C"), labels.index("A")),
-        )
+        flow = flow.revised("alpha weighs colours")
+        alpha = spec.axis_index("C"), labels.index("A")
     result = with_sizes(spec, dict(zip(axes, sizes, strict=True)))
     return flow.then(result, Resampling(tuple(axes), rule, filter, antialias, alpha))
 
@@ -265,6 +264,7 @@ class Resampling(Action):
         return result.astype(dtype, copy=False)
 
     def carry(self, valid: Array) -> Array:
+        """An element is null if any that it is blended from is, which NaN shows by spreading."""
         if self.alpha:
             valid = valid & valid.take([self.alpha[1]], self.alpha[0] + 1)
         return ~np.isnan(self._each_channel(np.where(valid, np.float32(0), np.float32("nan"))))
@@ -336,11 +336,8 @@ class ResizeByRow(Compute):
         output: ColumnType,
     ) -> None:
         super().__init__([source, *(column.column for column in columns)], [], [output])
-        self.operands, self._sizes, self._resampling = (
-            [column.index for column in columns],
-            sizes,
-            resampling,
-        )
+        self.operands = [column.index for column in columns]
+        self._sizes, self._resampling = sizes, resampling
 
     def widths(self, parts: Parts, *, with_results: bool = False) -> Array:
         own = variable_sizes(parts[:1])

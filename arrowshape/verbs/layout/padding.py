@@ -158,7 +158,9 @@ class Padding(Action):
         return self._padded(valid, True)
 
     def _padded(self, values: Array, filler: Scalar | Array) -> Array:
-        shape, source, target = list(values.shape), *([slice(None)] * values.ndim for _ in "st")
+        shape = list(values.shape)
+        source = [slice(None)] * values.ndim
+        target = [slice(None)] * values.ndim
         for axis, size in self.sizes:
             own = values.shape[axis + 1]
             if own > size and not self.truncates:

@@ -49,11 +49,11 @@ def _pattern(value: object, what: str) -> str:
         raise TensorError(
             f"{what} needs one '->', as in 'h w c -> c h w', but is {quoted(pattern)}."
         )
-    _operands(pattern)
+    _sides(pattern)
     return pattern
 
 
-def _operands(pattern: str) -> list[Any]:
+def _sides(pattern: str) -> list[Any]:
     with _einops_errors():
         return [ParsedExpression(side) for side in pattern.split("->")]
 
@@ -117,15 +117,15 @@ def rearrange(flow: Flow, pattern: Annotated[str, _pattern], /, **sizes: Positiv
 
 def _groups(pattern: str, rank: int) -> list[list[list[str]]]:
     """List, for each side, the names that make up each axis."""
-    operands = _operands(pattern)
-    hidden = [f"{_ELLIPSIS}{index}" for index in range(rank - len(operands[0].composition) + 1)]
+    sides = _sides(pattern)
+    hidden = [f"{_ELLIPSIS}{index}" for index in range(rank - len(sides[0].composition) + 1)]
 
     def expand(group: Any) -> list[list[str]]:
         if group == _ELLIPSIS:
             return [[name] for name in hidden]
         return [[name for item in group for name in (hidden if item == _ELLIPSIS else [item])]]
 
-    return [[axis for group in side.composition for axis in expand(group)] for side in operands]
+    return [[axis for group in side.composition for axis in expand(group)] for side in sides]
 
 
 def _unreserved(text: str) -> str:

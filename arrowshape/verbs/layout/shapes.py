@@ -1,4 +1,9 @@
-"""Declare or regroup a row's axes, which changes only the schema."""
+"""Declare or regroup a row's axes, which changes only the schema.
+
+No value moves here, so a wrong declaration would scramble the rows with no error. Whatever looks
+like a move in disguise, such as a named column's own sizes in another order, is therefore refused.
+Where a column's type cannot promise a shape, as with lists, each row is checked as it is read.
+"""
 
 from __future__ import annotations
 
@@ -108,9 +113,9 @@ def retype(
             )
         dims, channels = dims or wanted.dims, channels or wanted.channels
         wanted = wanted.shape
-    wanted = flow.spec.shape if wanted is None else _declared(wanted, flow.spec)
+    wanted = flow.spec.shape if wanted is None else _completed_shape(wanted, flow.spec)
     if on_error == "null" and flow.column.is_variable and wanted != flow.spec.shape:
-        flow = flow.then(flow.spec, Sieve(wanted, could_match(wanted, flow.spec.shape)))
+        flow = flow.then(flow.spec, NullMisfits(wanted, could_match(wanted, flow.spec.shape)))
     flow = declared(flow, wanted, dims, channels)
     is_plain = isinstance(flow.column.storage, Arrays)
     return flow.then(stored_like(None, flow.spec)) if is_plain else flow
@@ -262,7 +267,8 @@ def inferred(shape: Sequence[int], spec: TensorSpec) -> tuple[int, ...]:
     return tuple(count // known if size == -1 else size for size in shape)
 
 
-def _declared(shape: Shape, spec: TensorSpec) -> Shape:
+def _completed_shape(shape: Shape, spec: TensorSpec) -> Shape:
+    """Fill in any -1, and refuse a shape that no row of `spec` could have."""
     if None not in shape and spec.size is not None:
         return inferred(fixed_sizes(shape), spec)
     if -1 in shape:
@@ -281,6 +287,7 @@ def _declared(shape: Shape, spec: TensorSpec) -> Shape:
 
 
 def _reorders(before: Sequence[object], after: Sequence[object]) -> bool:
+    """Tell whether these are the same items in another order."""
     return list(before) != list(after) and Counter(before) == Counter(after)
 
 
@@ -326,7 +333,7 @@ class Declare(Action):
         return values.reshape(len(values), *shape)
 
 
-class Sieve(Op):
+class NullMisfits(Op):
     """Make null the rows that a `Declare` would refuse."""
 
     def __init__(self, shape: Shape, same_axes: bool) -> None:

@@ -85,7 +85,9 @@ def concat(
     columns = cast(Sequence[ColumnOperand], others)
     dtype = np.result_type(flow.dtype, *map(dtype_of, columns))
     first = flow.column.stored or TensorSpec(dtype, 1)
-    index, shape, labels, alignments = first.axis_index(axis), list(first.shape), first.channels, []
+    index = first.axis_index(axis)
+    shape, labels = list(first.shape), first.channels
+    alignments = []
     for column in columns:
         spec = column.column.stored or TensorSpec(dtype, 1)
         alignment = Alignment.between(first, spec, index)
@@ -130,15 +132,12 @@ class Joining(Action):
     def run(self, rows: Stack, *others: Stack) -> Stack:
         stacks, axis = [rows], self.axis + 1
         for alignment, (values, valid) in zip(self.alignments, others, strict=True):
-            stacks.append(
-                Stack(
-                    alignment.arranged(values), None if valid is None else alignment.arranged(valid)
-                )
-            )
-        if (
-            len({stack.values.shape[:axis] + stack.values.shape[axis + 1 :] for stack in stacks})
-            > 1
-        ):
+            valid = None if valid is None else alignment.arranged(valid)
+            stacks.append(Stack(alignment.arranged(values), valid))
+        other_sizes = {
+            stack.values.shape[:axis] + stack.values.shape[axis + 1 :] for stack in stacks
+        }
+        if len(other_sizes) > 1:
             shapes = ", ".join(shape_text(stack.values.shape[1:]) for stack in stacks)
             raise RowError(
                 f"joins {shapes}, which must differ only on axis {self.axis}. Crop or pad them."
@@ -146,8 +145,8 @@ class Joining(Action):
         values = np.concatenate([stack.values for stack in stacks], axis, dtype=self.dtype)
         if all(stack.valid is None for stack in stacks):
             return Stack(values)
-        mask = [
+        masks = [
             np.ones(stack.values.shape, bool) if stack.valid is None else stack.valid
             for stack in stacks
         ]
-        return Stack(values, np.concatenate(mask, axis))
+        return Stack(values, np.concatenate(masks, axis))

@@ -167,70 +167,67 @@ class _Folding:
                 is_counted &= weights > 0
         addresses, lengths = view_addresses(views)
         if not is_counted.all():
-            addresses, lengths, ends = (
-                addresses[is_counted],
-                lengths[is_counted],
-                flat.offsets_of(is_counted)[ends],
-            )
+            addresses, lengths = addresses[is_counted], lengths[is_counted]
+            ends = flat.offsets_of(is_counted)[ends]
             weights = None if weights is None else weights[is_counted]
-        rows, mask, width = (
-            Scattered(addresses, self.own, self.size, views),
-            None,
-            self.size * self.own.itemsize,
-        )
+        rows = Scattered(addresses, self.own, self.size, views)
+        width = self.size * self.own.itemsize
+        mask = None
         if self.is_unchecked and (row := flat.first(lengths != width)) is not None:
             raise TensorError(
                 f"A row has {lengths[row]} bytes, but its type needs {width}. Mend or drop it."
             )
         if (lengths > width).any():
+            # Those rows end in their masks. All other rows share one that is all true.
             ones = np.ones(self.size, bool)
             places = np.where(lengths > width, addresses + width, ones.ctypes.data)
             mask = Scattered(places, ones.dtype, self.size, (views, ones))
         return self._of_groups(_Groups(rows, mask, weights, ends)).to_lists()
 
-    def _of_groups(self, every: _Groups) -> Rows:
-        count = len(every.ends) - 1
+    def _of_groups(self, all_groups: _Groups) -> Rows:
+        count = len(all_groups.ends) - 1
         values, valid = flat.allocate(count * self.size, self.dtype), np.zeros(count, bool)
-        mask: list[tuple[Indices, Array]] = []
+        element_masks: list[tuple[Indices, Array]] = []
         step = batching.rows_within(_BLOCK_BYTES, 8 * self.size)
 
         @np.errstate(all="ignore")
         def work(first: int, last: int) -> bool:
             for start in range(first * step, min(count, last * step), step):
-                some = every._replace(ends=every.ends[start : start + step + 1])
-                result, has_value = self._results(some)
+                block = all_groups._replace(ends=all_groups.ends[start : start + step + 1])
+                result, has_value = self._results(block)
                 values.reshape(count, -1)[start : start + step] = result
-                valid[start : start + step] = (np.diff(some.ends) > 0) & (
-                    some.mask is not None or has_value[:, 0]
+                valid[start : start + step] = (np.diff(block.ends) > 0) & (
+                    block.mask is not None or has_value[:, 0]
                 )
-                if some.mask is not None and not has_value.all():
-                    mask.append((np.arange(start, start + len(result)), has_value))
+                if block.mask is not None and not has_value.all():
+                    element_masks.append((np.arange(start, start + len(result)), has_value))
             return False
 
         blocks = -(-count // step)
-        cpus.in_parallel(work, blocks, every.nbytes)
-        return groups.with_null_elements(values, self.size, mask, valid)
+        cpus.in_parallel(work, blocks, all_groups.nbytes)
+        return groups.with_null_elements(values, self.size, element_masks, valid)
 
-    def _results(self, some: _Groups) -> tuple[Array, Array]:
+    def _results(self, block: _Groups) -> tuple[Array, Array]:
         """Also mark the results that there were values for."""
-        totals = some.totals()
+        totals = block.totals()
         work = DOUBLE if self.dtype.kind == "f" else summing(self.dtype)
         if self.aggregate in ("min", "max"):
-            return some.folded(self.aggregate, work), totals > 0
-        sums = some.folded("sum", work)
+            return block.folded(self.aggregate, work), totals > 0
+        sums = block.folded("sum", work)
         if self.aggregate == "sum":
             if work.kind != "f" and self.own.itemsize == 8:
-                refuse_wrapped(sums, some.folded("sum", DOUBLE), None, "sum_rows")
+                refuse_wrapped(sums, block.folded("sum", DOUBLE), None, "sum_rows")
             return sums, np.ones(totals.shape, bool)
         means = np.divide(sums, totals, out=sums)
         if self.aggregate == "mean":
             return means, totals > 0
-        return np.sqrt(
-            some.folded("squares", work, means) / (totals - self.ddof)
-        ), totals > self.ddof
+        variances = block.folded("squares", work, means) / (totals - self.ddof)
+        return np.sqrt(variances), totals > self.ddof
 
 
 class _Groups(NamedTuple):
+    """Rows in the order of their groups. `ends` has where each group starts, and the last's end."""
+
     rows: Scattered
     mask: Scattered | None
     weights: Array | None
@@ -250,6 +247,7 @@ class _Groups(NamedTuple):
         return np.bincount(np.arange(len(counts)).repeat(counts), weights, len(counts))[:, None]
 
     def folded(self, fold: Fold, work: DType, centres: Array | None = None) -> Array:
+        """Reduce each group. Long ones are cut into runs, which threads reduce side by side."""
         whole = partial(folded, fold, self.rows, work=work, weights=self.weights, mask=self.mask)
         run = max(_LEAST_RUN, _RUN_BYTES // (self.rows.size * self.rows.dtype.itemsize))
         counts = np.maximum(1, -(-np.diff(self.ends) // run))

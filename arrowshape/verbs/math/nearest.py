@@ -146,7 +146,8 @@ def nearest(
             )
         check_same_axis(flow.spec, 0, source.spec)
         source = source.with_shape(flow.spec.shape) if source.is_variable else source
-        dtype, chunks = adding_type(flow.dtype, numbers_of(source)), read_chunks(column, source)
+        dtype = adding_type(flow.dtype, numbers_of(source))
+        chunks = read_chunks(column, source)
     if names is not None and len(names) != len(column):
         raise TensorError(
             f"There are {len(names):,} labels for {len(column):,} items. Give one for each."
@@ -170,6 +171,7 @@ class Search(Op):
 
     def run(self, parts: Parts, out: Out = None) -> Rows:
         queries, valid = _vectors(fixed(parts[0]))
+        # The number of pieces: enough to bound memory, and the same for each thread.
         count = -(-len(queries) // max(1, min(_MOST_QUERIES, _MOST_MATCHES // self._k)))
         limit = cpus.thread_limit() if len(queries) >= _LEAST_QUERIES else 1
         if len(queries) >= _LEAST_QUERIES * limit:

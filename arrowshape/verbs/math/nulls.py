@@ -72,10 +72,8 @@ def fill_null_rows(flow: Flow, /, value: WholeRows) -> Flow:
     if not is_whole and (column.is_variable or (other and not is_named)):
         wanted = "an array" if column.is_variable else "a number, or an array"
         raise TensorError(f"value must be {wanted} of the shape {shape_text(column.shape)}.")
-    output, placing = (
-        with_values(column, flow.dtype),
-        Placing(column.shape, flow.dtype, _in_own_type(flow, value)),
-    )
+    output = with_values(column, flow.dtype)
+    placing = Placing(column.shape, flow.dtype, _in_own_type(flow, value))
     source = value.column if isinstance(value, ColumnOperand) else None
     return flow.then(output, RowFiller(output, placing, source))
 

@@ -54,8 +54,11 @@ _WEAK_TYPES: dict[str, type] = {"i": int, "u": int, "f": float}
 
 def on_each_value(flow: Flow, verb: str, base: float = math.e) -> Flow:
     dtype = resolved_types(verb, flow.dtype)[-1]
-    if dtype == np.float16 != flow.dtype:  # NumPy's type for bytes ends at exp(11).
-        dtype, flow = np.dtype(np.float32), flow.revised("bytes give float32")
+    if (
+        dtype == np.float16 != flow.dtype
+    ):  # NumPy gives float16 for bytes, and exp(12) overflows it.
+        dtype = np.dtype(np.float32)
+        flow = flow.revised("bytes give float32")
     return flow.then(with_values(flow.column, dtype), OnEachValue(verb, dtype, base))
 
 
@@ -68,10 +71,8 @@ def on_each_pair(
     lists_channels: bool = False,
 ) -> Flow:
     """If it `is_reflected`, the column is the right-hand side."""
-    operand, given = (
-        Operand.beside(flow.column, other, lists_channels=lists_channels),
-        dtype_of(other),
-    )
+    operand = Operand.beside(flow.column, other, lists_channels=lists_channels)
+    given = dtype_of(other)
     is_weak = operand.constants is not None and as_constant(other).is_weak
     _, taken, dtype = resolved_types(
         verb, flow.dtype, _WEAK_TYPES.get(given.kind, given) if is_weak else given
@@ -155,7 +156,8 @@ class OnEachValue(Action):
     def run_into(self, out: Array, rows: Stack, *others: Stack) -> Stack:
         values, result = rows.values, out.reshape(rows.values.shape)
         if values.dtype != self.dtype:
-            result[...], values = values, result
+            result[...] = values
+            values = result
         if self.verb == "sigmoid":
             working = result if self.dtype.itemsize > 2 else np.empty(result.shape, np.float32)
             # An exponential that overflows gives 0, which is right, and never NaN.

@@ -1,4 +1,9 @@
-"""Measure vectors: alone, against a vector or an operand column, or times a matrix."""
+"""Measure vectors: alone, against a vector or an operand column, or times a matrix.
+
+A row's result must not depend on which rows share its block. BLAS picks its order of adding by the
+sizes that it is given, so a matrix product always gets the same number of rows, with zeros to fill
+the last call. Narrow types go to our own kernels, which widen the values as they read them.
+"""
 
 from __future__ import annotations
 
@@ -72,7 +77,7 @@ def dot(
     Parameters
     ----------
     other
-        A vector, which removes the axis; a matrix, whose second axis replaces it; or a second
+        A vector, which removes the axis; a matrix, whose second axis replaces it; or another
         column, row by row. A Series of plain numbers is a vector.
     axis
         Its name or number.
@@ -157,7 +162,7 @@ def _measuring(flow: Flow, measure: Measure, other: object, axis: Axis, dtype: D
     spec, index = flow.spec, flow.spec.axis_index(axis)
     output = without_axes(flow.column, [index], dtype)
     if isinstance(other, ColumnOperand):
-        _check_second(spec, index, other.column.spec)
+        _check_operand_column(spec, index, other.column.spec)
         return flow.then(output, Measuring(measure, index, dtype, None, (other.index,)))
     constant = as_constant(other)
     _check_length(spec, index, constant.shape)
@@ -179,7 +184,7 @@ def _check_length(spec: TensorSpec, axis: int, shape: Sequence[int]) -> None:
         )
 
 
-def _check_second(spec: TensorSpec, axis: int, second: TensorSpec) -> None:
+def _check_operand_column(spec: TensorSpec, axis: int, second: TensorSpec) -> None:
     if not could_match(spec.shape, second.shape) and not could_match(
         spec.shape[axis:][:1], second.shape
     ):
@@ -228,15 +233,7 @@ class Measuring(Action):
         )
         valid = both_valid(*masks)
         valid = None if valid is None else np.broadcast_to(valid, ours.shape[:-1])
-        is_narrow = (
-            min(ours.itemsize, theirs.itemsize) < 4
-            if self.dtype.kind == "f"
-            else ours.itemsize == theirs.itemsize == 1
-        )
-        if self.measure != "dot" or (
-            is_narrow
-            and (self.dtype.kind != "f" or adding_type(ours.dtype, theirs.dtype) == self.dtype)
-        ):
+        if self.measure != "dot" or self._is_narrow(ours, theirs):
             return Stack(self._by_kernel(ours, theirs), valid)
         result = inner_products(
             *(np.ascontiguousarray(array, self.dtype) for array in (ours, theirs))
@@ -244,6 +241,13 @@ class Measuring(Action):
         if self.dtype.kind != "f":
             refuse_wrapped(result, np.vecdot(ours, theirs, dtype=DOUBLE), valid, "dot")
         return Stack(result, valid)
+
+    def _is_narrow(self, ours: Array, theirs: Array) -> bool:
+        """Tell whether BLAS would need a wider copy, where the kernel can add in the right type."""
+        if self.dtype.kind != "f":
+            return ours.itemsize == theirs.itemsize == 1
+        has_narrow_side = min(ours.itemsize, theirs.itemsize) < 4
+        return has_narrow_side and adding_type(ours.dtype, theirs.dtype) == self.dtype
 
     def _by_kernel(self, ours: Array, theirs: Array) -> Array:
         *outer, length = ours.shape
@@ -283,7 +287,9 @@ class MatrixProduct(Action):
         return _MATRIX_ROWS * min(8, max(1, _MATRIX_WORK // (_MATRIX_ROWS * self.other.size)))
 
     def run(self, rows: Stack) -> Stack:
-        (values, valid), (length, width), axis = rows, self.other.shape, self.axis + 1
+        values, valid = rows
+        length, width = self.other.shape
+        axis = self.axis + 1
         check_lengths(values.shape[axis], length, "the matrix")
         result = self._product(moved_last(values, self.axis, self.other.dtype), self.other)
         valid = None if valid is None else valid.all(axis, keepdims=True).repeat(width, axis)

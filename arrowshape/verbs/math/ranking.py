@@ -69,7 +69,8 @@ def top_k(
     spec = flow.spec
     if len(spec.shape) != 1:
         raise TensorError("This ranks one axis. Use take, squeeze or flatten to leave one.")
-    (size,), given = spec.shape, cast("Sequence[Any] | None", labels) or spec.channels
+    (size,) = spec.shape
+    given = cast("Sequence[Any] | None", labels) or spec.channels
     if size is not None and k > size:
         raise TensorError(f"A row has {size} values, so k can be at most {size}.")
     if given and size not in (None, len(given)):
@@ -85,17 +86,16 @@ class Entries:
     """Ranked rows, each a list of structs."""
 
     def __init__(self, score_type: pa.DataType, labels: pa.ChunkedArray | None) -> None:
-        self.score_type, self.labels = (
-            score_type,
-            None if labels is None else without_views(labels.combine_chunks()),
-        )
+        self.score_type = score_type
+        self.labels = None if labels is None else without_views(labels.combine_chunks())
         label = {} if self.labels is None else {"label": self.labels.type}
         self._entry = pa.struct({"index": pa.int64(), **label, "score": score_type})
         self.column = scalars(pa.large_list(self._entry))
 
     def listed(self, indices: Array, scores: Array, offsets: Array, valid: Array | None) -> Rows:
         fields = [flat.from_numbers(indices), flat.from_numbers(scores)]
-        fields[1:1] = [] if self.labels is None else [self.labels.take(fields[0])]
+        if self.labels is not None:
+            fields.insert(1, self.labels.take(fields[0]))
         entries = pa.StructArray.from_arrays(fields, fields=list(self._entry))
         validity = None if valid is None or valid.all() else flat.pack(valid)
         return Rows(flat.large_lists(entries, offsets, None), 1, validity)
@@ -133,7 +133,8 @@ def _largest(values: Array, k: int) -> Array:
     if k <= _FEW:
         lowest = -np.inf if values.dtype.kind == "f" else np.iinfo(values.dtype).min
         rest = flat.allocate(values.size, values.dtype).reshape(values.shape)
-        rest[...], best = values, np.empty((len(values), k), np.int64)
+        rest[...] = values
+        best = np.empty((len(values), k), np.int64)
         for place in range(k):
             best[:, place] = found = rest.argmax(1)
             doubtful = rest[every, found] == lowest  # It may be one that was already taken.
@@ -149,5 +150,6 @@ def _largest(values: Array, k: int) -> Array:
 
 
 def _sorted(values: Array) -> Array:
+    """Give positions from the largest value down. Reversing twice keeps ties in their order."""
     backwards: Array = np.argsort(values[:, ::-1], axis=1, kind="stable")
     return np.asarray(values.shape[1] - 1 - backwards[:, ::-1])

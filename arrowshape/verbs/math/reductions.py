@@ -174,6 +174,7 @@ def _seemingly_writable(values: Array) -> Array:
 
 
 def _is_working(column: ColumnType) -> bool:
+    """Tell whether the values can be added in their own type, with no wider copy."""
     return column.value_type in (pa.float32(), pa.float64())
 
 
@@ -241,7 +242,9 @@ class MaskedAverage(Action):
         return self.mask.operands
 
     def run(self, rows: Stack, *others: Stack) -> Stack:
-        (values, valid), rank = rows, len(self.axes)
+        """Take the mean as a matrix product, with the mask as weights of 0 and 1."""
+        values, valid = rows
+        rank = len(self.axes)
         to_front = partial(
             np.moveaxis, source=[axis + 1 for axis in self.axes], destination=range(1, rank + 1)
         )

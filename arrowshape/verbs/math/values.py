@@ -150,10 +150,10 @@ def _fits_the_levels(arguments: Arguments) -> None:
     dtype, singles = np.dtype(value_type), np.finfo("f4")
     if dtype.kind not in "iu" or dtype.itemsize > 4:
         raise TensorError(f"value_type must be an integer of 8, 16 or 32 bits, not {dtype}.")
-    if isinstance(scale, Constant) and not float(
-        singles.tiny
-    ) <= scale.values.min() <= scale.values.max() <= float(singles.max):
-        raise TensorError(f"scale must be positive, and fit a float32, not {scale}.")
+    if isinstance(scale, Constant):
+        least, most = scale.values.min(), scale.values.max()
+        if least < float(singles.tiny) or most > float(singles.max):
+            raise TensorError(f"scale must be positive, and fit a float32, not {scale}.")
     if (
         isinstance(zero_point, Constant)
         and (zero_point.values.astype(dtype) != zero_point.values).any()
@@ -222,10 +222,8 @@ class Quantization(Action):
         values, limits = rows.values, np.iinfo(self.dtype)
         if self.scale.operands:
             _refuse(~(others[0].values > 0), others[0], "is its scale. Give a positive one.")
-        scale, zero_point = (
-            self.scale.along(values, others),
-            self.zero_point.along(values, others[-1:]),
-        )
+        scale = self.scale.along(values, others)
+        zero_point = self.zero_point.along(values, others[-1:])
         valid = both_valid(rows.valid, both_valid(scale.valid, zero_point.valid))
         rows, work = Stack(values, valid), np.result_type(values.dtype, np.float32)
         levels = np.divide(values, scale.values.astype(work), dtype=work)
@@ -252,10 +250,9 @@ class RequireFit(Action):
         if self.dtype.kind != "f":
             whole = values != 0 if self.dtype.kind == "b" else np.trunc(values)
             _refuse(whole != values, rows, f"{self.dtype} would truncate. {self.fix}")
-        elif (
-            not max(values.max(initial=0), -float(values.min(initial=0)))
-            <= np.finfo(self.dtype).max
-        ):
+            return rows
+        largest = max(values.max(initial=0), -float(values.min(initial=0)))
+        if not largest <= np.finfo(self.dtype).max:  # NaN could hide a larger value.
             is_lost = np.isinf(values.astype(self.dtype)) & np.isfinite(values)
             _refuse(is_lost, rows, f"would be infinite as {self.dtype}. {self.fix}")
         return rows

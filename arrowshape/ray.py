@@ -121,6 +121,7 @@ class _Transform:
 def _mapped(
     dataset: Any, task: _Transform, options: dict[str, Any], *, adds_column: bool = False
 ) -> Any:
+    """Check a task against the dataset's schema, size its batches, and give it to Ray."""
     data = import_extra("ray.data", "ray")
     if not isinstance(dataset, data.Dataset):
         raise TensorError(f"Wanted a ray.data.Dataset, but found a {type(dataset).__name__}.")
@@ -137,15 +138,7 @@ def _mapped(
             f"There is a column {quoted(task.output)} already. Give into another name, or replace "
             "it with arrowshape.ray.transform."
         )
-    schema = described.base_schema
-    if not isinstance(schema, pa.Schema):
-        schema = pa.schema(
-            [
-                (name, kind)
-                for name, kind in zip(described.names, described.types, strict=True)
-                if isinstance(kind, pa.DataType)
-            ]
-        )
+    schema = _arrow_schema(described)
     # Ray shows every GPU to an actor that asks for none, so a whole pool would share the first.
     if any(step.resources and step["device"] == "cuda" for step in steps_of(task.pipeline)):
         options = {"num_gpus": 1} | options
@@ -171,6 +164,20 @@ def _mapped(
     )
     if not steps_of(task.pipeline).resources or asks_for_tasks:
         return dataset.map_batches(Worker(task).__call__, **options)
+    return _on_actors(dataset, task, options)
+
+
+def _arrow_schema(described: Any) -> pa.Schema:
+    """A dataset of pandas blocks has no Arrow schema, but Ray converts most of its types."""
+    if isinstance(described.base_schema, pa.Schema):
+        return described.base_schema
+    fields = zip(described.names, described.types, strict=True)
+    return pa.schema([(name, kind) for name, kind in fields if isinstance(kind, pa.DataType)])
+
+
+def _on_actors(dataset: Any, task: _Transform, options: dict[str, Any]) -> Any:
+    """Run on a pool of actors, each of which loads the model once."""
+    data, has_gpus = import_extra("ray.data", "ray"), bool(options.get("num_gpus"))
     cores = import_extra("ray", "ray").cluster_resources().get("CPU", 1)
     actor_cores = cast(float, options.get("num_cpus") or 1)
     most = options.get("concurrency")

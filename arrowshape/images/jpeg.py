@@ -143,6 +143,8 @@ def lacks_scans(data: memoryview) -> bool:
     while (found := _SEGMENT.search(data, position)) and (marker := found[0][1]) != _END:
         position = found.end() + int.from_bytes(data[found.end() : found.end() + 2])
         body = bytes(data[found.end() + 2 : position]) if marker in (_PROGRESSIVE, _SCAN) else b""
+        # A scan's header lists its components, and ends with its first and last coefficient and
+        # the lowest bit that it gives of them.
         if marker == _PROGRESSIVE:
             unfinished = {component: set(range(64)) for component in body[6::3]}
         elif marker == _SCAN and len(body) > 3 and not body[-1] & 0x0F:
@@ -179,17 +181,17 @@ def _header(data: memoryview) -> _Header | None:
     """Walk the segments up to the first scan. Give `None` for a file that is in any way unusual."""
     if bytes(data[:2]) != _START:
         return None
-    position, frame, may_be_turned, is_progressive = 2, None, False, False
+    position = len(_START)
+    frame: tuple[int, int, int] | None = None
+    may_be_turned = is_progressive = False
     while position + 10 <= len(data) and data[position] == 0xFF:
         marker = data[position + 1]
         if marker == _SCAN:
             return frame and _Header(*frame, may_be_turned, position, is_progressive)
         if marker in _FRAMES and frame is None and data[position + 4] == 8:
-            height, width = (
-                data[position + 5] << 8 | data[position + 6],
-                data[position + 7] << 8 | data[position + 8],
-            )
-            frame, is_progressive = (height, width, data[position + 9]), marker == _PROGRESSIVE
+            # After the length come the bits a sample, the height, the width and the components.
+            frame = struct.unpack_from(">HHB", data, position + 5)
+            is_progressive = marker == _PROGRESSIVE
         elif marker not in _TABLES_AND_METADATA:
             break
         end = position + 2 + (data[position + 2] << 8 | data[position + 3])

@@ -1,4 +1,10 @@
-"""Ordinary PNGs, decoded without the GIL by libspng. Pillow judges all the rest."""
+"""PNG files: a quick path for ordinary ones, and a check that no pixels were lost.
+
+A PNG is a list of chunks, each a length, a kind, a body and a checksum. If the chunks show an
+ordinary file, libspng decodes it without the GIL. On any doubt the quick path gives `None`, and
+Pillow decodes. Pillow skips the pixels' checksums and accepts a file with too few lines, so
+`load_whole` checks both.
+"""
 
 from __future__ import annotations
 
@@ -19,20 +25,39 @@ from arrowshape.support.arrays import Array
 from arrowshape.support.checksums import crc32
 from arrowshape.support.limits import MAX_PIXELS
 
+if TYPE_CHECKING:
+    from PIL.ImageFile import ImageFile
+
 _HEADER = struct.Struct(">16sIIBB")
 _START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 _CHUNK = struct.Struct(">I4s")
-_CHUNK_SUM = struct.Struct(">I")
+_CHECKSUM = struct.Struct(">I")
 _FIRST_CHUNK = 33
 _GREY, _RGB, _RGBA = 0, 2, 6
 _BANDS = {_GREY: 1, _RGB: 3, _RGBA: 4}
-_AROUND_A_CHUNK = 12
+_CHUNK_OVERHEAD_BYTES = 12
 _TEXTS = frozenset({b"tEXt", b"zTXt", b"iTXt"})
 _WITHOUT_EFFECT = frozenset(
     {b"pHYs", b"gAMA", b"cHRM", b"sRGB", b"iCCP", b"tIME", b"bKGD", b"sBIT"}
 )
 ORIENTING_TEXTS = (b"Raw ", b"XML:", b"exif", b"xmp\0")
 """How the keywords start under which Pillow looks for an orientation."""
+_SIGNATURE_BYTES = 8
+_HEADER_WITH_INTERLACING = struct.Struct(">16xIIBB2x?")
+_SAMPLES = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
+_PASSES = (
+    (0, 0, 8, 8),
+    (4, 0, 8, 8),
+    (0, 4, 4, 8),
+    (2, 0, 4, 4),
+    (0, 2, 2, 4),
+    (1, 0, 2, 2),
+    (0, 1, 1, 2),
+)
+"""Adam7's first column and line, and its steps across and down."""
+_MARK = 173
+"""Any rare value. Where an image has it too, the file is unpacked again and its bytes counted."""
+_PIECE_BYTES = 1 << 14
 
 
 def size_in_header(data: memoryview) -> tuple[int, int] | None:
@@ -68,7 +93,7 @@ def plain_header(data: memoryview, channels: str) -> tuple[tuple[int, int], int]
             length, kind = _CHUNK.unpack_from(data, position)
             # libspng stops at the last pixel, before their checksum.
             checksum = crc32()(data[position + 4 : position + 8 + length], 0)
-            if checksum != _CHUNK_SUM.unpack_from(data, position + 8 + length)[0]:
+            if checksum != _CHECKSUM.unpack_from(data, position + 8 + length)[0]:
                 return None
             if kind == b"IDAT":
                 pixels_at = pixels_at or position
@@ -76,7 +101,7 @@ def plain_header(data: memoryview, channels: str) -> tuple[tuple[int, int], int]
                 kind not in _TEXTS or data[position + 8 : position + 12] in ORIENTING_TEXTS
             ):
                 return ((height, width), pixels_at) if kind == b"IEND" and pixels_at else None
-            position += length + _AROUND_A_CHUNK
+            position += length + _CHUNK_OVERHEAD_BYTES
     except struct.error:
         return None
 
@@ -95,7 +120,7 @@ def decoded_stack(
     # Only one chunk of pixels, and the empty one that ends the file, may follow the header.
     chunks = data.take((starts + pixels_at)[:, None] + np.arange(8), mode="clip").view(">u4")
     ends = data[(starts + lengths - 8)[:, None] + np.arange(4)].view("S4")[:, 0]
-    is_sound &= chunks[:, 0] == lengths - pixels_at - 2 * _AROUND_A_CHUNK
+    is_sound &= chunks[:, 0] == lengths - pixels_at - 2 * _CHUNK_OVERHEAD_BYTES
     is_sound &= (chunks[:, 1] == int.from_bytes(b"IDAT")) & (ends == b"IEND")
     return _as_wanted(pixels, wanted), is_sound
 
@@ -116,27 +141,6 @@ def _decoder() -> Any:
     return spng_decode if SPNG.available else None
 
 
-if TYPE_CHECKING:
-    from PIL.ImageFile import ImageFile
-
-_SIGNATURE_BYTES = 8
-_HEADER_WITH_INTERLACING = struct.Struct(">16xIIBB2x?")
-_SAMPLES = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
-_PASSES = (
-    (0, 0, 8, 8),
-    (4, 0, 8, 8),
-    (0, 4, 4, 8),
-    (2, 0, 4, 4),
-    (0, 2, 2, 4),
-    (1, 0, 2, 2),
-    (0, 1, 1, 2),
-)
-"""Adam7's first column and line, and its steps across and down."""
-_MARK = 173
-"""Any rare value. Where an image has it too, the file is unpacked again and its bytes counted."""
-_PIECE_BYTES = 1 << 14
-
-
 def without_packed_notes(data: memoryview) -> memoryview:
     """Pillow refuses a profile or a text that unpacks past 1 MB, though neither bears on pixels."""
     kept, end = [], 0
@@ -144,7 +148,7 @@ def without_packed_notes(data: memoryview) -> memoryview:
         if (
             kind in (b"iCCP", b"zTXt", b"iTXt")
             and data[start : start + 4] not in ORIENTING_TEXTS
-            and _has_its_sum(data, start, stop)
+            and _has_valid_checksum(data, start, stop)
         ):
             kept.append(data[end : start - 8])
             end = stop + 4
@@ -155,7 +159,7 @@ def load_whole(image: ImageFile, data: memoryview) -> None:
     """Pillow leaves the lines that a file lacks unwritten, so the last to be read is marked."""
     from PIL import Image
 
-    _check_sums(data)
+    _check_checksums(data)
     width, height, depth, colour, is_interlaced = _HEADER_WITH_INTERLACING.unpack_from(data)
     place = 0, max(height - 1 - (is_interlaced and height % 2), 0)
     image.im = canvas = Image.new(image.mode, image.size, None).im
@@ -173,10 +177,10 @@ def load_whole(image: ImageFile, data: memoryview) -> None:
         raise BadImage(f"has fewer than the {height} lines that it declares")
 
 
-def _check_sums(data: memoryview) -> None:
+def _check_checksums(data: memoryview) -> None:
     """Pillow skips the checksums of the pixels. Some writers get only the outer one wrong."""
     pieces = [(start, stop) for kind, start, stop in _chunks(data) if kind == b"IDAT"]
-    if all(_has_its_sum(data, *piece) for piece in pieces):
+    if all(_has_valid_checksum(data, *piece) for piece in pieces):
         return
     stream = zlib.decompressobj()
     with suppress(zlib.error):
@@ -187,7 +191,7 @@ def _check_sums(data: memoryview) -> None:
         raise BadImage("is cut short or damaged (its pixels fail their checksum)")
 
 
-def _has_its_sum(data: memoryview, start: int, stop: int) -> bool:
+def _has_valid_checksum(data: memoryview, start: int, stop: int) -> bool:
     return zlib.crc32(data[start - 4 : stop]).to_bytes(4) == data[stop : stop + 4]
 
 

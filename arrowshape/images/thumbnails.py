@@ -1,4 +1,8 @@
-"""Small files that start alike, as one program's do, decoded a stack at a time."""
+"""Small files that start alike, as one program's do, decoded a stack at a time.
+
+For a tiny image, parsing its header in Python takes longer than decoding it. So one file's header
+is parsed, the others are compared with it byte for byte in NumPy, and all that match share it.
+"""
 
 from __future__ import annotations
 

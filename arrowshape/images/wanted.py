@@ -31,7 +31,7 @@ class Wanted(NamedTuple):
         return pixels * np.uint16(1 if self.channels == "P" else 257)
 
     def check_size(self, frames: int, height: int, width: int, bands: int) -> None:
-        """A image's colours count as one pixel, and any other band as a pixel of its own."""
+        """An image's colours count as one pixel, and any other band as a pixel of its own."""
         bands = bands if self.channels is None or bands > 4 else 1
         if frames * height * width * bands > MAX_PIXELS:
             planes = f" in {frames * bands:,} planes" if frames * bands > 1 else ""

@@ -92,42 +92,55 @@ class ModelOutput:
         return array.astype(dtype)
 
 
+def _default_most_calls(model: Model) -> int | None:
+    """A second call keeps an accelerator busy while the first one's results are copied."""
+    if not model.is_thread_safe:
+        return 1
+    return 2 if model.is_accelerated else None
+
+
 class Call:
     def __init__(
         self,
         model: Model,
-        feeds: Sequence[ModelInput],
+        model_inputs: Sequence[ModelInput],
         outputs: Sequence[Port],
         concurrency: int | None = None,
     ) -> None:
-        self.model, self.model_inputs, self.outputs = model, feeds, outputs
+        self.model = model
+        self.model_inputs, self.outputs = model_inputs, outputs
         self.concurrency = concurrency and min(concurrency, model.most_calls)
-        is_free = model.is_thread_safe and not model.is_accelerated
-        self.most_calls = self.concurrency or (
-            None if is_free else 2 if model.is_thread_safe else 1
-        )
-        given = {model_input.port.name for model_input in feeds}
-        self._idle = [
+        self.most_calls = self.concurrency or _default_most_calls(model)
+        given = {model_input.port.name for model_input in model_inputs}
+        self._unused_inputs = [
             port for port in model.inputs if port.name not in given and not port.is_optional
         ]
         """Inputs that the runtime insists on, though the outputs do not depend on them."""
-        sizes = {model_input.fixed_rows for model_input in feeds} - {None}
+        sizes = {model_input.fixed_rows for model_input in model_inputs} - {None}
         if len(sizes) > 1:
             listed = ", ".join(
                 f"{model_input.port} takes {model_input.fixed_rows or 'any'}"
-                for model_input in feeds
+                for model_input in model_inputs
             )
             raise TensorError(
                 f"The inputs disagree on the rows in a call: {listed}. Check each field's shape."
             )
         self.fixed_rows = sizes.pop() if sizes else None
-        is_plain = len(feeds) == 1 and feeds[0].reading.axis == 0 and feeds[0].row_shape
-        self._lone = feeds[0].port.name if is_plain and not self._idle else None
+        is_plain = (
+            len(model_inputs) == 1
+            and model_inputs[0].reading.axis == 0
+            and model_inputs[0].row_shape
+        )
+        self._only_input = (
+            model_inputs[0].port.name if is_plain and not self._unused_inputs else None
+        )
         """The one input, if it takes rows as they are."""
 
     def raw(self, arrays: Sequence[Array]) -> Sequence[object]:
         """Feed rows-first arrays, and give the outputs as the model does."""
-        feeds = {self._lone: arrays[0]} if self._lone is not None else self.arranged(arrays)
+        feeds = (
+            {self._only_input: arrays[0]} if self._only_input is not None else self.arranged(arrays)
+        )
         try:
             if self.most_calls is None:
                 return self.model.run(feeds, self.outputs)
@@ -163,7 +176,7 @@ class Call:
                     else np.ascontiguousarray(np.moveaxis(array, 0, axis))
                 )
             feeds[model_input.port.name] = array
-        for port in self._idle:
+        for port in self._unused_inputs:
             feeds[port.name] = sample(port, rows)
         return feeds
 

@@ -1,4 +1,10 @@
-"""Read a model's input as the spec of one row, and settle what it leaves variable from a column."""
+"""Read a model's input as the spec of one row, and settle what it leaves variable from a column.
+
+A port's shape includes any batch axis, but few formats say which axis that is. A `Reading` is one
+guess: which axis is the batch, and what is left for a row. `readings` lists them, likeliest first,
+from the port's marks, its symbols and the outputs. The first that a column fits is used, and one
+that was only assumed must then pass a trial in `planning/mixing.py`.
+"""
 
 from __future__ import annotations
 
@@ -47,10 +53,10 @@ def model_input(
     if not loaded.is_declared:
         raise TensorError("A function or a PyTorch module declares no input. Write a TensorSpec.")
     port = choose(loaded.inputs, input, "input")
-    model_input = (
+    fitting = (
         _fixed(loaded, port) if shape is None else _of_shape(loaded, port, checked_shape(shape))
     )
-    declared = model_input.spec
+    declared = fitting.spec
     spec = TensorSpec(declared.value_type, declared.shape, dims or declared.dims, channels)
     if declared.channel_axis not in (None, spec.channel_axis):
         raise TensorError(
@@ -98,7 +104,7 @@ def row_roles(port: Port, reading: Reading) -> list[str]:
 
 
 def fit_column(port: Port, reading: Reading, column: TensorSpec) -> ModelInput | None:
-    """Give the feed for one reading of a port, if the column can be read that way."""
+    """Say how a column goes into a port by one reading, if it can be read that way."""
     if None in reading.pattern:
         shape = _variable_sizes(port, reading, column)
         return None if shape is None else ModelInput(port, reading, shape)

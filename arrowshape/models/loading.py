@@ -55,17 +55,17 @@ class _Loaded(NamedTuple):
     """Those of the model's other files."""
 
 
-class _Known:
+class _Cached:
     """What is kept of one path or object."""
 
     def __init__(self) -> None:
         self.loaded: dict[Hashable, _Loaded] = {}
-        self.call_lock: dict[int, CallLock] = {}
+        self.call_locks: dict[int, CallLock] = {}
         """By process, since a fork may come in the middle of a call."""
 
 
-_paths = Recent[_Known](_MOST_MODELS)
-_objects = ByObject[_Known]()
+_paths = Recent[_Cached](_MOST_MODELS)
+_objects = ByObject[_Cached]()
 
 
 class ModelSource(Resource):
@@ -76,7 +76,7 @@ class ModelSource(Resource):
         self._device: str | None = None
         self._model = model
         self._remote = model if getattr(model, "is_remote", None) is True else None
-        self._known: _Known | None = _Known()
+        self._cached: _Cached | None = _Cached()
         self._reference: Callable[[], Any] = lambda: model
         self._identity: Hashable
         if isinstance(model, str | Path) and re.match(r"\w\w+:/", str(model)):
@@ -85,7 +85,7 @@ class ModelSource(Resource):
             )
         if isinstance(model, str | os.PathLike):
             self._model = self._identity = Path(model).expanduser().absolute()
-            self._known = None
+            self._cached = None
             self._state()
         elif type(model).__name__ == "ModelProto":  # These are edited in place, so it is copied.
             self._model, self._reader = model.SerializeToString(), OnnxModel
@@ -102,7 +102,7 @@ class ModelSource(Resource):
             with suppress(TypeError):  # Then only this source remembers the object.
                 if not inspect.isbuiltin(model):
                     self._reference = (weakref.WeakMethod if is_method else weakref.ref)(model)
-                    self._known = _objects.get(owner, _Known())
+                    self._cached = _objects.get(owner, _Cached())
 
     @classmethod
     def of(cls, model: Any, what: str = "model") -> ModelSource:
@@ -131,24 +131,27 @@ class ModelSource(Resource):
         return self._remote or self._model
 
     def load(self) -> Model:
-        known, process = self._known or _paths.get(self._identity, _Known), os.getpid()
+        cached = self._cached or _paths.get(self._identity, _Cached)
+        process, state = os.getpid(), self._state()
         # A runtime's threads are set as it loads, and do not survive a fork.
-        key, state = (self._identity, self._device, cpus.assigned_limit(), process), self._state()
-        if model := _current(known.loaded.get(key), state):
+        key = self._identity, self._device, cpus.assigned_limit(), process
+        if model := _current(cached.loaded.get(key), state):
             return model
-        call_lock = known.call_lock.setdefault(process, CallLock())
+        call_lock = cached.call_locks.setdefault(process, CallLock())
         with call_lock.taken(1):
-            if not (model := _current(known.loaded.get(key), state)):
-                known.loaded.pop(key, None)
+            if not (model := _current(cached.loaded.get(key), state)):
+                cached.loaded.pop(key, None)
                 model = self._read(state)
-                model.call_lock, model.plans, model.described = call_lock, Recent(16), repr(self)
-                known.loaded[key] = _Loaded(model, state, _file_signatures(model.files))
+                model.call_lock = call_lock
+                model.plans = Recent(16)
+                model.described = repr(self)
+                cached.loaded[key] = _Loaded(model, state, _file_signatures(model.files))
         return model
 
     def forget(self) -> bool:
         """Drop what was found by trying a function, and tell whether this is one."""
-        if self._reader is Function and self._known:
-            self._known.loaded.clear()
+        if self._reader is Function and self._cached:
+            self._cached.loaded.clear()
         return self._reader is Function
 
     @property
@@ -211,9 +214,9 @@ class ModelSource(Resource):
             given = weakref.proxy(given)
         try:
             if self._reader is None:
-                _wait_out(cast(FileSignatures, state))
+                _wait_until_settled(cast(FileSignatures, state))
             model = reader(given, self._device) if self._device else reader(given)
-            _wait_out(_file_signatures(model.files))
+            _wait_until_settled(_file_signatures(model.files))
         except TensorError:
             raise
         except Exception as error:  # Each runtime has exceptions of its own.
@@ -336,7 +339,8 @@ def _file_signatures(files: Sequence[Path]) -> FileSignatures:
     )
 
 
-def _wait_out(signatures: FileSignatures) -> None:
+def _wait_until_settled(signatures: FileSignatures) -> None:
+    """Let the clock pass the files' last change, so that the next one changes a signature."""
     for changed, *_ in signatures:
         wait_past(changed)
 
@@ -353,8 +357,6 @@ def _digest(files: tuple[Path, ...], signatures: object) -> str:
 def _current(loaded: _Loaded | None, state: object) -> Model | None:
     if loaded is None or loaded.state != state:
         return None
-    return (
-        None
-        if loaded.signatures and loaded.signatures != _file_signatures(loaded.model.files)
-        else loaded.model
-    )
+    if loaded.signatures and loaded.signatures != _file_signatures(loaded.model.files):
+        return None
+    return loaded.model

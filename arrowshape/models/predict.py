@@ -1,4 +1,9 @@
-"""`predict`: fit each column to its input, score, and type the outputs."""
+"""`predict`: fit each column to its input, score, and type the outputs.
+
+All of this happens when the query is planned. The columns are matched to the model's ports, each is
+conformed to its port by ordinary verbs, and the outputs' shapes are found from what the model
+declares, from `returns`, or by a trial. What is left to run is one `Score` op.
+"""
 
 from __future__ import annotations
 
@@ -36,8 +41,9 @@ from arrowshape.verbs.arguments import Name, Names, Positive
 from arrowshape.verbs.declaring import Arguments, verb_with
 
 
-def _settle(arguments: Arguments) -> None:
-    arguments["model"], output = arguments["model"].on(arguments["device"]), arguments["output"]
+def _check_arguments(arguments: Arguments) -> None:
+    arguments["model"] = arguments["model"].on(arguments["device"])
+    output = arguments["output"]
     if isinstance(output, tuple) and len(set(output)) < len(output):
         raise TensorError(f"output={quoted(output)} names an output twice. Give each once.")
     if arguments["returns"]:
@@ -45,7 +51,7 @@ def _settle(arguments: Arguments) -> None:
 
 
 @verb_with(
-    check=_settle,
+    check=_check_arguments,
     when_absent={"cast": AS_NEEDED},
     unsaved="A pipeline that holds a model cannot be saved, since loading one must run no code. "
     "Save the steps before and after predict, and join them with then(...).",
@@ -114,19 +120,20 @@ def predict(
     ports, outputs = _ports(model, list(columns), output, is_struct)
     if quantize:
         check_quantization([*ports, *outputs])
-    feeds, flows, problems = [], {}, []
+    model_inputs, flows, problems = [], {}, []
     for port, (name, column) in zip(ports, columns.items(), strict=True):
         try:
             model_input, flows[name] = fitted(
                 model, port, Flow.of(column) if is_struct else flow, quantize, cast
             )
-            feeds.append(model_input)
+            model_inputs.append(model_input)
         except TensorError as error:
             problems.append(str(error))
     if problems:
         raise TensorError(" ".join(problems))
     flow = flow.on_fields(flows) if is_struct else next(iter(flows.values()))
-    call, gives_struct = Call(model, feeds, outputs, concurrency), isinstance(output, tuple)
+    call = Call(model, model_inputs, outputs, concurrency)
+    gives_struct = isinstance(output, tuple)
     if stated:
         model_outputs, rows = plan_stated_call(
             call, batch_size, [spec.shape for spec in stated.values()]

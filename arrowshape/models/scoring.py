@@ -65,11 +65,12 @@ class Score(BatchedOp):
         sizes = [
             fixed_count(shape) * dtype.itemsize for shape, dtype in zip(shapes, dtypes, strict=True)
         ]
-        inputs, given = sum(sizes[: len(call.model_inputs)]), sum(sizes[len(call.model_inputs) :])
+        input_bytes = sum(sizes[: len(call.model_inputs)])
+        output_bytes = sum(sizes[len(call.model_inputs) :])
         self._is_accelerated = call.model.is_accelerated
         if self._is_accelerated:
             self.block_bytes = batching.ACCELERATOR_BYTES
-        fitting = batching.model_rows(max(inputs, given), self._is_accelerated)
+        fitting = batching.model_rows(max(input_bytes, output_bytes), self._is_accelerated)
         self.rows, self.has_set_rows = rows or fitting, rows is not None
         self._rows_with_room = self.rows
         """Halved for good whenever memory runs out. Any thread's value of it will do."""
@@ -81,7 +82,7 @@ class Score(BatchedOp):
             model_input.port.dtype.kind == "O" for model_input in call.model_inputs
         )
         self._text_window = min(
-            batching.TEXT_WINDOW_ROWS, batching.rows_within(4 * batching.HEAVY_BYTES, given)
+            batching.TEXT_WINDOW_ROWS, batching.rows_within(4 * batching.HEAVY_BYTES, output_bytes)
         )
 
     @property

@@ -32,12 +32,14 @@ from arrowshape.verbs.math.values import cast_exactly, normalize, quantize
 def fitted(
     model: Model, port: Port, flow: Flow, quantizes: bool, cast: Casting
 ) -> tuple[ModelInput, Flow]:
+    """Give how rows go into the port, and the flow that brings the column to that form."""
     is_plain = isinstance(flow.column.storage, Scalars)
     if is_plain:  # A plain value is a tensor of one.
         flow = flow.then(stored_like(None, TensorSpec(flow.column.value_type, 1)))
-    spec = flow.spec
+    spec = flow.spec  # A column with no shape is refused here, and not as the port's fault.
     with prefixed(f"The model's input {port}"):
-        spec = (flow := _in_pixel_format(port, flow)).spec
+        flow = _in_pixel_format(port, flow)
+        spec = flow.spec
         if (spec.value_type in (pa.string(), pa.large_string())) != (port.dtype.kind == "O"):
             raise TensorError(
                 f"It takes {port.type_name}, but the column holds {spec.value_type}. Cast it first."
@@ -134,6 +136,7 @@ def _by_roles(roles: list[str], spec: TensorSpec) -> tuple[int, ...]:
 
 
 def _converted(port: Port, flow: Flow, quantizes: bool, cast: Casting) -> Flow:
+    """Bring the values to the port's type. They are scaled only where the model says how."""
     if quantizes and port.quantization:
         scale, zero_point = port.quantization
         return quantize(flow, scale, zero_point=zero_point, value_type=port.dtype)

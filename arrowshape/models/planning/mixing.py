@@ -34,16 +34,19 @@ def rows_mix(call: Call, model_outputs: Sequence[ModelOutput], pair: Sequence[Ar
             are_close(result[1:], first[index][1:]) and are_close(result[:-1], last[index][:-1])
         )
     ]
+    # A model with random results differs from itself, which shows nothing.
     again = _scored(call, model_outputs, pair, [0, *between, 1]) if moved else []
-    return any(
-        are_close(base[index], again[index]) for index in moved
-    )  # A random model shows nothing.
+    return any(are_close(base[index], again[index]) for index in moved)
 
 
 def only_shares_a_scale(
     call: Call, model_outputs: Sequence[ModelOutput], alike: Sequence[Array]
 ) -> bool:
-    """Tell quantising from time steps: order does not matter, and three like rows matter little."""
+    """Distinguish a scale that the batch shares from rows that really mix.
+
+    A model that quantises each batch ignores the rows' order, and similar rows move each other's
+    results only a little. Time steps do neither.
+    """
     results = (_scored(call, model_outputs, alike, rows) for rows in ([0, 1], [1, 0], [2, 1]))
     return all(
         are_close(base, turned[::-1]) and are_close(base[1:], other[1:], _QUANTIZING)
@@ -60,16 +63,16 @@ def differing_row(arrays: Sequence[Array]) -> int:
 
 
 def mixing_error(call: Call) -> TensorError:
-    feeds = [model_input for model_input in call.model_inputs if model_input.reading.is_assumed]
-    if not feeds:
+    assumed = [model_input for model_input in call.model_inputs if model_input.reading.is_assumed]
+    if not assumed:
         return TensorError(
             "Rows in one batch change each other's results in this model, as they do in a layer "
             "that takes time first, or uses the batch's statistics. Make it take the batch first, "
             "or pass batch_size=1 if it is meant to get one row a call."
         )
     return TensorError(
-        f"The model does not say which axis of {', '.join(str(given.port) for given in feeds)} "
-        f"is the batch, and rows that go along axis {feeds[0].reading.axis} change each "
+        f"The model does not say which axis of {', '.join(str(given.port) for given in assumed)} "
+        f"is the batch, and rows that go along axis {assumed[0].reading.axis} change each "
         "other's results, as time steps would. Export it with that axis named batch, or give "
         "rows that hold one whole input each."
     )

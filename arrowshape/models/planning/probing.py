@@ -1,4 +1,10 @@
-"""Find how rows come out of a model. What it does not declare is found by trying it."""
+"""Find how rows come out of a model. What it does not declare is found by trying it.
+
+Polars must be told a result's shape before any row is scored. For each output, this finds which
+axis is the batch and which sizes vary. The model is run on zeros with two rows, and again with
+another number of rows or other sizes: an axis that follows the rows is the batch, and one that
+follows the sizes is variable. Last comes the check that rows do not affect each other.
+"""
 
 from __future__ import annotations
 
@@ -65,6 +71,7 @@ def plan_stated_call(
 
 
 def _most_rows(call: Call, batch_size: int | None) -> int | None:
+    """Give the most rows that a call may have, or `None` to leave that to their size."""
     model = call.model
     by_values = any(
         model.sizes_follow_values(port) and None in (port.shape or [None]) for port in call.outputs
@@ -76,6 +83,7 @@ def _most_rows(call: Call, batch_size: int | None) -> int | None:
 
 
 def _declared_axis(call: Call, port: Port) -> int | None:
+    """Give an output's batch axis, if its marks or its symbols show it without a trial."""
     axes = [model_input.reading.axis for model_input in call.model_inputs]
     if not port.shape or all(axis is None for axis in axes):
         return None
@@ -101,12 +109,14 @@ class _Trial:
     def __init__(self, call: Call, rows: int, most: int | None) -> None:
         self._call, self.rows = call, rows
         self._other_rows = None if call.fixed_rows or rows == 1 else 3 if (most or 3) > 2 else 1
-        self._is_open = any(None in model_input.row_shape for model_input in call.model_inputs)
+        self._has_variable_sizes = any(
+            None in model_input.row_shape for model_input in call.model_inputs
+        )
         self._runs: dict[Any, list[Output]] = {}
-        self._is_wary = call.model.could_fault
+        self._could_fault = call.model.could_fault
         """Then only zeros are made up, and the least sizes."""
         self._sizes = trial_sizes(
-            (model_input.row_shape for model_input in call.model_inputs), rising=self._is_wary
+            (model_input.row_shape for model_input in call.model_inputs), rising=self._could_fault
         )
         self._size = 0
         """What variable sizes were, when the model first ran."""
@@ -133,10 +143,10 @@ class _Trial:
 
     def mixes(self, model_outputs: Sequence[ModelOutput]) -> bool | None:
         """Give `None` if the model refuses made-up rows, so that only real ones can tell."""
-        if self._is_wary:
+        if self._could_fault:
             return None
         try:
-            if self._is_open:
+            if self._has_variable_sizes:
                 self._on_zeros()
             pair = self.random_rows(2)
             for rows in pair:
@@ -152,6 +162,7 @@ class _Trial:
         return self._made_up(rows, self._size, 0)
 
     def _found_axis(self, index: int, shape: tuple[int, ...]) -> int | None:
+        """Find an output's batch axis, as the one whose size follows the number of rows."""
         call = self._call
         port = call.outputs[index]
         given = [
@@ -187,6 +198,7 @@ class _Trial:
         return axes[0]
 
     def _varying_axes(self, index: int, shape: tuple[int, ...]) -> set[int]:
+        """Find the axes of an output whose sizes may differ from row to row."""
         call = self._call
         port = call.outputs[index]
         declared = (
@@ -204,17 +216,18 @@ class _Trial:
             call.model.shapes_for_one_row
             and len(shape) > 1
             and port.dtype.kind in "iu"
-            and not self._is_wary
+            and not self._could_fault
         ):
             # Tokens and indices often vary in number, which zeros alone do not show.
             with suppress(TensorError):
-                noisy = self._run(self.rows, self._size, seed=0)[index].shape
-                if len(noisy) == len(shape):
-                    varying |= {axis for axis in unknown if noisy[axis] != shape[axis]}
-        if self._is_open and unknown:
+                on_random = self._run(self.rows, self._size, seed=0)[index].shape
+                if len(on_random) == len(shape):
+                    varying |= {axis for axis in unknown if on_random[axis] != shape[axis]}
+        if self._has_variable_sizes and unknown:
             other = None
-            wary, bold = (self._size // 2, self._size + 1), (self._size * 2 + 32, self._size // 2)
-            for size in wary if self._is_wary else bold:
+            cautious = self._size // 2, self._size + 1
+            bold = self._size * 2 + 32, self._size // 2
+            for size in cautious if self._could_fault else bold:
                 with suppress(TensorError):
                     other = other or self._run(self.rows, size)[index].shape
             changed = unknown if other is None or len(other) != len(shape) else None
@@ -223,7 +236,8 @@ class _Trial:
 
     def _on_zeros(self) -> list[Output]:
         def attempt(_: None, size: int) -> list[Output]:
-            results, self._size = self._run(self.rows, size), size
+            results = self._run(self.rows, size)
+            self._size = size
             return results
 
         return first_working(attempt, [None], [self._size] if self._size else self._sizes)
@@ -235,7 +249,7 @@ class _Trial:
         return self._runs[rows, size, seed]
 
     def _made_up(self, rows: int, size: int, seed: int | None) -> list[Array]:
-        """Give zeros or, with a seed, noise."""
+        """Give zeros or, with a seed, random values."""
         return [
             filled(
                 (rows, *(declared or size for declared in model_input.row_shape)),

@@ -105,6 +105,7 @@ class OnnxModel(Model):
         return self._graph is not None and self._graph.sizes_follow_values(output.name)
 
     def _port(self, argument: Any) -> Port:
+        """Describe a port from all that is known: the session, the graph's marks and axis names."""
         name, graph = argument.name, self._graph
         if graph and name in graph.classes:
             labels = tuple(map(str, graph.classes[name]))
@@ -123,7 +124,8 @@ class OnnxModel(Model):
             roles = [""] * len(shape)
         recurrent = graph.recurrent_axes.get(name) if graph else None
         if recurrent and "batch" not in roles and max(recurrent) < len(shape):
-            roles[recurrent[0]], roles[recurrent[1]] = "time", "batch"
+            time_axis, batch_axis = recurrent
+            roles[time_axis], roles[batch_axis] = "time", "batch"
         certain = "batch" in roles or any(axis.denotation for axis in axes[:1])
         for axis, role in enumerate(roles_by_name(symbols)):
             if role not in roles and not roles[axis]:
@@ -144,7 +146,7 @@ class OnnxModel(Model):
         )
 
     def _row_spec(self, name: str, shape: Shape) -> TensorSpec | None:
-        """Another tool may have changed the port since, and kept the note."""
+        """Read the spec that `to_onnx` noted, unless another tool has changed the port since."""
         if text := self._session.get_modelmeta().custom_metadata_map.get(SPEC_PREFIX + name):
             with prefixed(f"The model's {SPEC_PREFIX + name}"):
                 spec = TensorSpec.from_json(text)

@@ -1,4 +1,9 @@
-"""What an ONNX graph shows that a session does not."""
+"""What an ONNX graph shows that a session does not.
+
+These facts decide whether rows may share a batch, and on which axis: recurrent layers that take
+time first, training mode, quantisation by batch, and sizes that depend on values. They are read
+once, when the model is loaded.
+"""
 
 from __future__ import annotations
 
@@ -78,6 +83,7 @@ class GraphFacts:
         return not self._sized_by_values.isdisjoint(self.behind(output))
 
     def _behind(self, output: str) -> set[str]:
+        """Name every value that an output is computed from."""
         reached, waiting = {output}, [output]
         while waiting:
             found = self._sources.get(waiting.pop(), set()) - reached

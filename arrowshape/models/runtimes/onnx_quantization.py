@@ -1,4 +1,9 @@
-"""The scale and zero point of an ONNX graph's quantised inputs and outputs."""
+"""The scale and zero point of an ONNX graph's quantised inputs and outputs.
+
+A port does not declare these. They are found by following the graph from the port to the node that
+converts its integer levels, through nodes that only move values. If a node on the way computes with
+the levels, no one scale describes the port.
+"""
 
 from __future__ import annotations
 

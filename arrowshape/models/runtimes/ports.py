@@ -147,9 +147,8 @@ class Model:
             )
             call = partial(attempt, self.sent(own))
             threads = self.device_threads
-            if (
-                results := threads.run(torch_state.carried(call), most) if threads else call()
-            ) is not None:
+            results = threads.run(torch_state.carried(call), most) if threads else call()
+            if results is not None:
                 return self.received(results)
 
     def run(self, feeds: Feeds, outputs: Sequence[Port]) -> Sequence[object]:

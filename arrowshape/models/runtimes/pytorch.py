@@ -1,4 +1,10 @@
-"""PyTorch modules."""
+"""PyTorch modules.
+
+A module is a function that takes tensors, so its ports are found as a function's are. On a GPU a
+call has three parts: `sent` uploads on a stream of its own, `results` runs the module and starts
+the download, and `received` waits for that. Only the second holds the lock, so one call's copies
+overlap another's work.
+"""
 
 from __future__ import annotations
 
@@ -84,8 +90,8 @@ class TorchModule(Function):
     def sent(self, feeds: Feeds) -> Feeds:
         torch = self._torch
         given = {
-            name: torch.from_numpy(np.require(port, requirements=["C", "W"]))
-            for name, port in feeds.items()
+            name: torch.from_numpy(np.require(array, requirements=["C", "W"]))
+            for name, array in feeds.items()
         }
         if self._uploads is None:
             return given
@@ -112,7 +118,7 @@ class TorchModule(Function):
             )
 
         with self._torch.no_grad(), self._on_its_gpu():
-            return super().results({name: converted(port) for name, port in feeds.items()})
+            return super().results({name: converted(tensor) for name, tensor in feeds.items()})
 
     def received(self, results: Sequence[Any]) -> Sequence[object]:
         def finished(result: Any) -> Any:

@@ -50,7 +50,7 @@ class SavedModel(Model):
         self.mixes_rows = bool(self._state)  # Keras exports any batch size, whatever its state's.
 
     def run(self, feeds: Feeds, outputs: Sequence[Port]) -> Sequence[Any]:
-        given = {name: self._tf.constant(port) for name, port in feeds.items()}
+        given = {name: self._tf.constant(array) for name, array in feeds.items()}
         with self._lock:
             try:
                 results = self._named(self._function(**given))

@@ -48,8 +48,8 @@ class TfliteModel(Model):
 
     def run(self, feeds: Feeds, outputs: Sequence[Port]) -> Sequence[Any]:
         feeds = {
-            name: np.char.encode(port.astype(str)) if port.dtype == object else port
-            for name, port in feeds.items()
+            name: np.char.encode(array.astype(str)) if array.dtype == object else array
+            for name, array in feeds.items()
         }
         interpreter = self._fresh() if self._fresh else self._interpreter
         if self._signature is not None:
@@ -75,13 +75,11 @@ def _ports(interpreter: Any) -> tuple[str | None, dict[str, Any], dict[str, Any]
         runner = interpreter.get_signature_runner(key)
         inputs, outputs = runner.get_input_details(), runner.get_output_details()
         # Subgraphs number their tensors afresh, so only a lone signature is surely the main one.
-        if len(keys) == 1 and {detail["name"] for detail in inputs.values()} == {
-            detail["name"] for detail in main[0]
-        }:
+        input_names = {detail["name"] for detail in inputs.values()}
+        if len(keys) == 1 and input_names == {detail["name"] for detail in main[0]}:
             return None, inputs, outputs
-        if key == _DEFAULT_SIGNATURE or [_names(inputs.values()), _names(outputs.values())] == [
-            *map(_names, main)
-        ]:
+        is_main = [_names(inputs.values()), _names(outputs.values())] == [*map(_names, main)]
+        if key == _DEFAULT_SIGNATURE or is_main:
             return key, inputs, outputs
     return None, *({detail["name"]: detail for detail in side} for side in main)  # type: ignore[return-value]
 

@@ -41,7 +41,8 @@ def inspect(arguments: Namespace) -> None:
 
 
 def apply(arguments: Namespace) -> None:
-    columns, pipeline, engine = columns_from(arguments), _steps_from(arguments), None
+    columns, pipeline = columns_from(arguments), _steps_from(arguments)
+    engine = None
     if arguments.engine == "ray":
         # Each worker has a GPU of its own, and the driver needs none.
         engine = partial(run_on_ray, on_gpus=(arguments.device or "cpu").lower() != "cpu")
@@ -154,7 +155,8 @@ def show(arguments: Namespace) -> None:
     if target.suffix not in formats.SUFFIXES:
         raise TensorError(f"{target} names no image format. End it in .png.")
     rows = parsing.positive(arguments.rows, "--rows")
-    (column, *others), pipeline = columns_from(arguments), pipeline_from(arguments) or Pipeline()
+    column, *others = columns_from(arguments)
+    pipeline = pipeline_from(arguments) or Pipeline()
     if others:
         raise TensorError("show draws one column. Give --column once.")
     source = located(arguments.path, "PATH")

@@ -130,7 +130,8 @@ class Convert(Action):
                 raise cannot_cast(values[place].item(), self.dtype, place[0])
         result = out.reshape(values.shape)
         if values.dtype != self.dtype or not self.operations:
-            result[...], values = values, result
+            result[...] = values
+            values = result
         for operator, constants in self.terms_for(values.ndim - 1):
             values = getattr(np, operator)(values, constants, out=result)
         return Stack(result, valid)

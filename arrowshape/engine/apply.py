@@ -83,6 +83,7 @@ def _on_fields(steps: Chain, columns: dict[str, Any]) -> Any:
 
 
 def _array_plan(steps: Chain, array: Array) -> Plan:
+    """Plan for a NumPy array. If that fails only because it is one bare row, say so."""
     try:
         return plan(steps, column_type(array))
     except TensorError as error:

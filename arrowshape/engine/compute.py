@@ -1,4 +1,9 @@
-"""Run actions in NumPy, on the rows of one shape at a time."""
+"""Run actions in NumPy, on the rows of one shape at a time.
+
+This is the general op, for whatever no kernel does: rows of variable sizes, null elements, and
+actions that are not a strided copy. Where the result has a fixed size, the last actions write
+straight into the block's part of the output.
+"""
 
 from __future__ import annotations
 
@@ -35,14 +40,20 @@ class Compute(Op):
         self._dtype, self._size = working_type(self._output), self._output.count
         self.operands = [index for action in actions for index in action.operands]
         self.row_bytes = max(kind.row_bytes for kind in held)
-        opened = [source for source in sources if source.is_variable]
+        variable_sources = [source for source in sources if source.is_variable]
         # Unless an action grows them, variable sizes further on follow the source's.
-        widest = max((kind.row_bytes for kind in (*opened, *held) if kind.is_variable), default=0)
-        self._value_bytes = widest / min((fixed_count(kind.shape) for kind in opened), default=1)
+        widest = max(
+            (kind.row_bytes for kind in (*variable_sources, *held) if kind.is_variable), default=0
+        )
+        self._value_bytes = widest / min(
+            (fixed_count(kind.shape) for kind in variable_sources), default=1
+        )
         self._grows = any(action.grows for action in actions) and any(
             kind.is_variable for kind in held
         )
-        self.reads_once = len(actions) == 1 and not opened and actions[0].reads_once(*sources)
+        self.reads_once = (
+            len(actions) == 1 and not variable_sources and actions[0].reads_once(*sources)
+        )
         if len(sources[0].shape) == 1 and not sources[0].is_variable:
             self.row_multiple = max((action.row_multiple for action in actions), default=1)
 
@@ -59,7 +70,8 @@ class Compute(Op):
         return widths
 
     def run(self, parts: Parts, out: Out = None) -> Tensors:
-        output, count, results = self._output, max(map(len, parts)), []
+        output, count = self._output, max(map(len, parts))
+        results = []
         for rows, actions, stacks in self._groups(parts):
             if out is None and len(rows) < count and is_dense(output):
                 out = flat.allocate(count * self._size, self._dtype)
@@ -110,8 +122,8 @@ class Compute(Op):
             return groups.gathered(int(valid.sum()), kept, self._output.shape, self._dtype).spread(
                 valid
             )
-        mask = [(rows, stack.valid) for rows, stack in results if stack.valid is not None]
-        return groups.with_null_elements(out, self._size, mask, valid)
+        element_masks = [(rows, stack.valid) for rows, stack in results if stack.valid is not None]
+        return groups.with_null_elements(out, self._size, element_masks, valid)
 
 
 def working_type(column: ColumnType) -> DType:

@@ -1,4 +1,9 @@
-"""`Flow`, which a verb takes and gives: the type of a column, and the work that led to it."""
+"""`Flow`, which a verb takes and gives: the type of a column, and the work that led to it.
+
+A flow holds no data, and is never changed. A verb reads `flow.spec`, refuses what does not fit, and
+calls `then` with the new spec and the work. `lowered` passes one flow through every step, and
+`fusion.py` then turns its pieces into ops.
+"""
 
 from __future__ import annotations
 
@@ -105,7 +110,10 @@ class Flow:
         return replace(self, revisions=self.revisions | {name})
 
     def as_met(self) -> Flow:
-        """Let a verb meet the lists or bytes that an earlier one made as it would a new column."""
+        """Hide the shape of lists or bytes that an earlier step made, as a new column would.
+
+        So a chain of verbs gives the same result, and the same errors, as one verb at a time.
+        """
         made = self.column
         if pa.types.is_struct(made.value_type):
             return self.then(fields := column_type(made.arrow), Reread(made, fields))

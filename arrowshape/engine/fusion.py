@@ -1,4 +1,9 @@
-"""Make ops of a flow's pieces. Neighbouring actions share one op wherever they can."""
+"""Make ops of a flow's pieces. Neighbouring actions share one op wherever they can.
+
+A run of moves and conversions on fixed sizes becomes one `Copy`. A run of float arithmetic becomes
+one `Formula`, and any other run of actions a `Compute`. An `Opening`, such as decoding, starts an
+op of its own and takes in what follows it.
+"""
 
 from __future__ import annotations
 

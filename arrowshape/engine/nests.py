@@ -1,4 +1,9 @@
-"""Fold a chain of moves and conversions into as few kernel nests as will do."""
+"""Fold a chain of moves and conversions into as few kernel nests as will do.
+
+A nest is the loops that read one row, with a cast and some arithmetic. Each action is applied to a
+draft of one. When the draft cannot express an action, as with a reshape across transposed axes, a
+second nest starts from the first one's output.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What every op provides."""
+"""An op is one pass over a block of rows. Its attributes tell the executor how to cut blocks."""
 
 from __future__ import annotations
 
@@ -108,7 +108,7 @@ class OnField(Op):
     """Another op, on one field of a struct."""
 
     def __init__(self, index: int, name: str, op: Op) -> None:
-        self._at, self._name, self._op = index, name, op
+        self._index, self._name, self._op = index, name, op
         self.row_bytes = op.row_bytes
 
     def __str__(self) -> str:
@@ -119,8 +119,8 @@ class OnField(Op):
 
     def run(self, parts: Parts, out: Out = None) -> Batch:
         with prefixed(f"The field {quoted(self._name)}"):
-            result = self._op.run(parts[self._at : self._at + 1])
-        return Fields([*parts[: self._at], *result.parts, *parts[self._at + 1 :]])
+            result = self._op.run(parts[self._index : self._index + 1])
+        return Fields([*parts[: self._index], *result.parts, *parts[self._index + 1 :]])
 
 
 class Reread(Op):

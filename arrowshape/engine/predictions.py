@@ -50,6 +50,11 @@ class Predictions:
         make: Callable[[], list[Batch]],
         may_wait: Callable[[], bool],
     ) -> list[Batch]:
+        """Give the result for these rows: another user's if it has the same rows, or else `make`'s.
+
+        A result is dropped once every user has had it. While `may_wait`, a result that another
+        thread is still making is waited for.
+        """
         inputs = [pa.chunked_array(column.ext.storage()) for column in columns]
         with self._lock:
             kept = self._kept[key]

@@ -1,4 +1,8 @@
-"""What the callbacks of one Polars query share: batches, predictions and their first error."""
+"""What the callbacks of one Polars query share: batches, predictions and their first error.
+
+Polars tells a callback nothing of its query. So a `Query` is made while the query is planned, and
+each callback holds it. It also carries the planning thread's context to Polars' own threads.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""What the threads that work on one query, or one file, share: its batches and its failure."""
+"""What the threads that work on one query, or one file, share: its batches and its failure.
+
+Polars calls us from many threads, each with a few rows, while a model wants one large batch at a
+time. In a `SharedRun`, each caller lists its rows as a request. Whoever gets the model next scores
+those of the others along with its own, and hands them their results.
+"""
 
 from __future__ import annotations
 
@@ -110,16 +115,18 @@ class _SharedBatches:
                 if count := min(room, len(request.batch) - request.taken):
                     request.results.append(Future())
                     taken.append((request.batch.slice(request.taken, count), request.results[-1]))
-                    request.taken, room = request.taken + count, room - count
+                    request.taken += count
+                    room -= count
         return taken
 
     def _run(self, taken: Sequence[tuple[Batch, Future[Batch]]], check: Check) -> None:
         try:
-            scores, start = self._model.score(joined([batch for batch, _ in taken]).parts, check), 0
+            scores = self._model.score(joined([batch for batch, _ in taken]).parts, check)
         except BaseException as error:
             for _, future in taken:
                 future.set_exception(copied(error))
             raise
+        start = 0
         for batch, future in taken:
             future.set_result(scores.slice(start, len(batch)))
             start += len(batch)

@@ -1,4 +1,9 @@
-"""A stage: the ops between two models, run on one block at a time."""
+"""A stage: the ops between two models, run on one block at a time.
+
+A block goes through all of a stage's ops while it is still in the cache. So blocks are cut by the
+size of a row at its widest in any op. Types tell that for fixed sizes, and otherwise each op
+estimates it from the rows.
+"""
 
 from __future__ import annotations
 

@@ -126,7 +126,8 @@ class Chain(tuple[Step, ...]):
 
     def forget(self) -> bool:
         """Have any function tried anew, since nothing shows a refit. Tell whether there is one."""
-        return any([resource.forget() for resource in self.resources])  # noqa: C419  Every one must forget.
+        forgotten = [resource.forget() for resource in self.resources]
+        return any(forgotten)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Chain, (tuple(self),)

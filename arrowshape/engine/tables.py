@@ -108,18 +108,18 @@ class TableJob:
         """
         waiting: deque[pa.Table] = deque()
 
-        def jobs() -> Iterator[ColumnTask]:
+        def tasks() -> Iterator[ColumnTask]:
             read = 0
             for table in tables:
                 waiting.append(table)
                 with renumbered(read.__add__):
-                    job = ColumnTask(
+                    task = ColumnTask(
                         read_chunks(self._source(table), self.plan.source), first_row=read
                     )
-                yield job
+                yield task
                 read += len(table)
 
-        with closing(self.plan.stream(jobs(), run)) as results, self._named_once():
+        with closing(self.plan.stream(tasks(), run)) as results, self._named_once():
             done = 0
             for batches in results:
                 table = waiting.popleft()

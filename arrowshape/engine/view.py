@@ -1,4 +1,9 @@
-"""Moves as arithmetic: where each value of a tensor lies in the flat row that it came from."""
+"""Moves as arithmetic: where each value of a tensor lies in the flat row that it came from.
+
+Each axis is a few nested loops, and each loop has a stride in the source, or a table of offsets if
+it is uneven. A transpose reorders the axes, a crop shortens a loop, and a reshape groups the loops
+anew. So any chain of moves stays one read of the source, and no value is touched here.
+"""
 
 from __future__ import annotations
 

@@ -36,11 +36,11 @@ def absorb(states: Array, data: Array, starts: Array, lengths: Array) -> None:
 def _emit(code: Builder) -> None:
     count, states, data, starts, lengths = code.arguments(5)
 
-    def turned(word: Any, bits: int) -> Any:
+    def rotated(word: Any, bits: int) -> Any:
         return code.or_(code.shl(word, code.index(bits)), code.lshr(word, code.index(64 - bits)))
 
     def mixed(half: int, word: Any) -> Any:
-        scaled = turned(code.mul(word, code.index(_FACTORS[half])), (31, 33)[half])
+        scaled = rotated(code.mul(word, code.index(_FACTORS[half])), (31, 33)[half])
         return code.xor(code.load(halves[half]), code.mul(scaled, code.index(_FACTORS[1 - half])))
 
     def finished(word: Any) -> Any:
@@ -58,7 +58,7 @@ def _emit(code: Builder) -> None:
         position = code.variable(0)
         with code.loop(position, length, 16) as index:
             for half, (bits, addend) in enumerate([(27, 0x52DCE729), (31, 0x38495AB5)]):
-                word = turned(mixed(half, code.integer(code.add(start, index), half)), bits)
+                word = rotated(mixed(half, code.integer(code.add(start, index), half)), bits)
                 word = code.mul(code.add(word, code.load(halves[1 - half])), code.index(5))
                 code.store(code.plus(word, addend), halves[half])
         ends = []

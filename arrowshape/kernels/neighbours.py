@@ -93,7 +93,7 @@ def _places(ordered: Array) -> Array:
 
 
 class _Sieve:
-    """Works with keys, of which the larger is the better."""
+    """Rules out items by their rough scores, turned into keys of which the larger is the better."""
 
     def __init__(self, queries: Array, k: int, measure: Measure) -> None:
         self._queries, self._own, self._measure = queries, _lengths(queries), measure
@@ -107,21 +107,17 @@ class _Sieve:
         """Give the items that may be among the best, each with the most that its key may be."""
         products, scales, offsets, margins = self._rough(items)
         if (is_untrusted := np.isinf(margins)).any():
-            products[is_untrusted], scales, offsets = (
-                0,
-                np.nan_to_num(scales),
-                np.nan_to_num(offsets),
-            )
+            products[is_untrusted] = 0
+            scales, offsets = np.nan_to_num(scales), np.nan_to_num(offsets)
         offsets = offsets if valid is None else np.where(valid, offsets, np.nan)
         rows, columns = _at_or_above(products, scales, offsets, self.bars - margins)
         keys = products[rows, columns] * scales[columns] + offsets[columns]
         if len(rows):
             places, k = _places(rows), self._at_least.shape[1]
             table = np.full((len(self.bars), k + places.max() + 1), -np.inf)
-            table[:, :k], table[rows, k + places] = (
-                self._at_least,
-                np.fmax(keys - margins[rows], -np.inf),
-            )
+            # Raise each query's bar to the k-th best of its earlier bounds and its new ones.
+            table[:, :k] = self._at_least
+            table[rows, k + places] = np.fmax(keys - margins[rows], -np.inf)
             self._at_least = np.partition(table, -k, axis=1)[:, -k:]
             self.bars = self._at_least[:, 0]
         return Matches(rows, columns, keys + margins[rows])

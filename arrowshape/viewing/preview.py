@@ -30,7 +30,8 @@ _NORMALISED_REACH = 2.7
 """Black and white lie within this of zero, by the usual means and deviations."""
 _MOST_CLASSES = 32
 
-PillowImage = Array | None
+Pixels = Array | None
+"""One row as HWC floats, or `None` if it is null or empty."""
 
 
 def contact_sheet(
@@ -67,7 +68,7 @@ def contact_sheet(
     return sheet
 
 
-def _images(column: Column) -> tuple[list[PillowImage], DType]:
+def _images(column: Column) -> tuple[list[Pixels], DType]:
     """Give each row as HWC floats of at most a cell's size, and the type that they had."""
     source = column_type(column)
     holds_files = isinstance(source.storage, Struct) and source.storage.holds_image_files
@@ -77,9 +78,9 @@ def _images(column: Column) -> tuple[list[PillowImage], DType]:
     spec = pipeline.output_spec(column)
     pipeline = pipeline.then(pipeline_of(*as_image(spec)))
     if spec.value_type not in NUMPY_TYPES:
-        raise TensorError(f"A image holds numbers, but the column is {spec}.")
+        raise TensorError(f"An image holds numbers, but the column is {spec}.")
     pipeline = pipeline.cast("float64").fill_null(math.nan)
-    images: list[PillowImage] = []
+    images: list[Pixels] = []
     for row in range(len(column)):  # One at a time, since photos may be large.
         (image,) = iter_numpy(pipeline(column[row : row + 1]))
         images.append(_shrunk(np.atleast_3d(image)) if image is not None and image.size else None)
@@ -93,17 +94,18 @@ def _shrunk(image: Array) -> Array:
     return np.asarray(shrink(image[None])[0])
 
 
-def _drawn(drawing: Array, low: float, high: float) -> Any:
+def _drawn(values: Array, low: float, high: float) -> Any:
     from PIL import Image
 
-    scaled = (drawing / 2 - low / 2) / (high / 2 - low / 2) * 255  # Halves cannot overflow.
+    scaled = (values / 2 - low / 2) / (high / 2 - low / 2) * 255  # Halves cannot overflow.
     pixels = np.nan_to_num(scaled).clip(0, 255).round().astype(np.uint8)
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("RGBA")
     zoom = _SIDE // max(image.size)
     return image.resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST)
 
 
-def _guessed_range(images: Sequence[PillowImage], dtype: DType) -> tuple[float, float]:
+def _guessed_range(images: Sequence[Pixels], dtype: DType) -> tuple[float, float]:
+    """Guess which values are black and white: bytes, a class mask, 0 to 1, or normalised."""
     present = [image for image in images if image is not None]
     finite = np.concatenate([np.zeros(0), *(row[np.isfinite(row)] for row in present)])
     low, high = (float(finite.min()), float(finite.max())) if len(finite) else (0, 1)

@@ -1,4 +1,9 @@
-"""What a kernel is asked to do: one strided read of each row, and a conversion."""
+"""What a kernel is asked to do: one strided read of each row, and a conversion.
+
+A nest is nested loops that fill one row of the output in order. Each loop says how far its step
+moves in the source. For HWC to CHW, the loops are the channels with a stride of 1, and then the
+pixels with a stride of 3.
+"""
 
 from __future__ import annotations
 

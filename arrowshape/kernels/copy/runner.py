@@ -76,13 +76,16 @@ class Runner:
             elif staged := self._staged(recipe, source, target, rows):
                 return staged
         kernel, tables = compiled(emit, recipe), planned.arguments
-        return lambda first, last: bool(
-            kernel(source, target, first, last, *tables)
-        ), planned.blocks
+
+        def move(first: int, last: int) -> bool:
+            return bool(kernel(source, target, first, last, *tables))
+
+        return move, planned.blocks
 
     def _staged(
         self, recipe: Recipe, source: Array, target: Array, rows: int
     ) -> tuple[_Move, int] | None:
+        """Write groups of rows to scratch first, for rows whose stores cannot bypass the cache."""
         group_rows = _STAGED_BYTES // self._target_row_bytes
         if not 0 < group_rows <= rows or (planned := self._schedule(group_rows)) is None:
             return None

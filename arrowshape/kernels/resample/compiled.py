@@ -100,7 +100,7 @@ class _Pass:
         with code.counting(count, 2) as tap:
             # An odd last tap is paired with itself, at a weight of zero.
             taps = tap, code.least(code.plus(tap, 1), last_tap)
-            lines = [code.plus(first_line, number, stride) for number in taps]
+            lines = [code.plus(first_line, tap, stride) for tap in taps]
             own_weights = code.plus(weights, tap, 2 * _SHORT.itemsize)
             for part, sums in zip(parts, totals, strict=True):
                 pixels = [code.read(line, part, _BYTE, _LINES, _SHORT) for line in lines]

@@ -40,10 +40,9 @@ class Runner:
 
     def expect(self, rows: int) -> None:
         """Count a batch toward compiling, so that a stream of modest ones gets there too."""
-        nest = self.nest
-        # NumPy makes one pass for the move, and another for each operation.
-        read = nest.target_size * nest.source_type.itemsize
-        self._numpy_bytes += rows * (read + self._target_row_bytes * (1 + len(nest.operations)))
+        # NumPy's arithmetic works on blocks that are in the cache, and adds little to this.
+        read = self.nest.target_size * self.nest.source_type.itemsize
+        self._numpy_bytes += rows * (read + self._target_row_bytes)
 
     def run(self, source: Array, target: Array, share: Share) -> bool:
         """Fill `target`, and tell whether any value was out of range."""

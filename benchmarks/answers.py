@@ -114,10 +114,14 @@ def main() -> None:
         if title == "top_k":
             result = result.list.eval(pl.element().struct["index"]).list.to_array(5)
         found = result.to_numpy() if result.dtype.is_numeric() else ash.to_numpy(result)
-        for each in by_hand:
-            np.testing.assert_allclose(found, each(values), 1e-4, 1e-4)
+        for function in by_hand:
+            np.testing.assert_allclose(found, function(values), 1e-4, 1e-4)
         times = race(
-            {"ours": work} | {str(at): partial(each, values) for at, each in enumerate(by_hand)},
+            {"ours": work}
+            | {
+                str(position): partial(function, values)
+                for position, function in enumerate(by_hand)
+            },
             pause=0.15,
         )
         extra, size = in_new_process(extra_memory, title)

@@ -70,7 +70,7 @@ def batches(path: str) -> pa.RecordBatchReader:
     file = pq.ParquetFile(path)
     groups = map(file.read_row_group, range(file.num_row_groups))
     return pa.RecordBatchReader.from_batches(
-        file.schema_arrow, (each for group in groups for each in group.to_batches())
+        file.schema_arrow, (batch for group in groups for batch in group.to_batches())
     )
 
 
@@ -133,7 +133,7 @@ def scans() -> None:
         for name in ("packed", "lists"):
             make(path := Path(folder, f"{name}.parquet"), 300_000_000)
             queries[name] = pl.scan_parquet(path).select(pl.col("t").pipe(TO_MODEL)).collect
-        assert np.array_equal(*(ash.to_numpy(each()["t"][-50:]) for each in queries.values()))
+        assert np.array_equal(*(ash.to_numpy(query()["t"][-50:]) for query in queries.values()))
         times = race(queries, rounds=5, patience=20)
     gain = ratio(times["lists"] / times["packed"])
     print(f"\n`scan_parquet` to model input is {gain} as fast from packed rows as from lists.")
@@ -156,8 +156,8 @@ def nights() -> None:
         with tempfile.TemporaryDirectory() as folder:
             (source := Path(folder, "raw")).mkdir()
             make(first := source / f"0_{name}", 300_000_000)
-            for at in range(1, 10):
-                shutil.copy(first, source / f"{at}_{name}")
+            for position in range(1, 10):
+                shutil.copy(first, source / f"{position}_{name}")
             for verb in NIGHTLY:
                 job = sync, str(source), f"{folder}/{verb}", verb
                 (peak, _), (_, read) = in_new_process(*job), in_new_process(*job)
@@ -173,13 +173,13 @@ def extremes() -> None:
         times = []
         for count in (500, 5000):
             (folder := Path(scratch, str(count))).mkdir()
-            for at in range(count):
-                write(folder / f"{at}.parquet", ash.from_numpy(BLOCK[:2, :4, :5], dims="HWC"))
+            for position in range(count):
+                write(folder / f"{position}.parquet", ash.from_numpy(BLOCK[:2, :4, :5], dims="HWC"))
             times.append(seconds(partial(transform, str(folder), f"{folder}_out")))
         print(f"5,000 small files take {ratio(times[1] / times[0])} as long as 500.")
         column = ash.from_numpy(random_rows("uint8", (5774, 5774, 3), 1), dims="HWC")
-        for name, each in {"lists": column, "packed": ash.Pipeline().to_packed()(column)}.items():
-            write(source := Path(scratch, f"{name}.parquet"), each)
+        for name, stored in {"lists": column, "packed": ash.Pipeline().to_packed()(column)}.items():
+            write(source := Path(scratch, f"{name}.parquet"), stored)
             ours, theirs = (
                 in_new_process(work, str(source), f"{scratch}/out.parquet")
                 for work in (transform, copy)

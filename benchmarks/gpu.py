@@ -28,15 +28,17 @@ class Photos(torch.utils.data.Dataset):
     def __len__(self) -> int:
         return len(self.paths)
 
-    def __getitem__(self, at: int) -> torch.Tensor:
-        return TO_BYTES(Image.open(self.paths[at]).convert("RGB"))
+    def __getitem__(self, position: int) -> torch.Tensor:
+        return TO_BYTES(Image.open(self.paths[position]).convert("RGB"))
 
 
 @torch.no_grad()
 def by_hand(model: torch.nn.Module, batches: object) -> np.ndarray:
     """Send uint8 CHW, and normalise it on the device."""
     weights = next(model.parameters())
-    mean, std = (torch.tensor(each, device=weights.device)[:, None, None] for each in (MEAN, STD))
+    mean, std = (
+        torch.tensor(constants, device=weights.device)[:, None, None] for constants in (MEAN, STD)
+    )
     scores = [
         model(((batch.to(weights.device, non_blocking=True) / 255 - mean) / std).to(weights.dtype))
         for batch in batches
@@ -68,8 +70,8 @@ def stored(model: torch.nn.Module, rows: int) -> None:
 def from_files(model: torch.nn.Module, rows: int) -> None:
     files = jpegs(64, 375, 500, quality=96, subsampling=0)
     with tempfile.TemporaryDirectory() as folder:
-        for at in range(rows):
-            Path(folder, f"{at:06}.jpg").write_bytes(files[at % len(files)])
+        for position in range(rows):
+            Path(folder, f"{position:06}.jpg").write_bytes(files[position % len(files)])
         loader = torch.utils.data.DataLoader(
             Photos(folder),
             BATCH,

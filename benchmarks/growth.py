@@ -63,7 +63,7 @@ def main() -> None:
     )
     for nbytes in (INPUT_BYTES, 10 * INPUT_BYTES):
         *times, extra, output = in_new_process(at_size, nbytes)
-        spelled = [f"{each * 1e3:.0f} ms" for each in times]
+        spelled = [f"{time * 1e3:.0f} ms" for time in times]
         row(f"{nbytes // 10**6:,} MB", *spelled, f"{extra:,.0f} MB", ratio(extra / output))
     early, late = in_new_process(over_batches)
     print(f"\nPeak memory is {early:.0f} MB after 1,000 batches, and {late:.0f} MB after 10,000.")

@@ -24,28 +24,33 @@ from benchmarks.measure import POOL, THREADS, header, in_new_process, race, rati
 
 PHOTOS = [skimage.data.astronaut, skimage.data.coffee, skimage.data.chelsea, skimage.data.rocket]
 SCALE, SHIFT = (
-    np.float32(each)[:, None, None] for each in (1 / (255 * np.array(STD)), np.divide(MEAN, STD))
+    np.float32(constants)[:, None, None]
+    for constants in (1 / (255 * np.array(STD)), np.divide(MEAN, STD))
 )
 
 
 def jpegs(count: int, height: int, width: int, **saving: int) -> list[bytes]:
     """Real photos, of varied sizes. Large ones are tiled, so that they keep their detail."""
     files, random = [], np.random.default_rng(0)
-    for at in range(min(count, 64)):
-        photo, tiles = PHOTOS[at % len(PHOTOS)](), max(1, height // 500)
-        size = (width, height - int(random.integers(0, 48)))[:: -1 if at % 4 == 3 else 1]
+    for position in range(min(count, 64)):
+        photo, tiles = PHOTOS[position % len(PHOTOS)](), max(1, height // 500)
+        size = (width, height - int(random.integers(0, 48)))[:: -1 if position % 4 == 3 else 1]
         file = io.BytesIO()
         Image.fromarray(np.tile(photo, (tiles, tiles, 1))).resize(size).save(
             file, "JPEG", **({"quality": 90} | saving)
         )
         files.append(file.getvalue())
-    return [files[at % len(files)] for at in range(count)]
+    return [files[position % len(files)] for position in range(count)]
 
 
 def threaded(files: list[bytes], prepare: Callable[[bytes, np.ndarray], object]) -> np.ndarray:
     result = np.empty((len(files), 3, 224, 224), "float32")
     shares = [range(first, len(files), THREADS) for first in range(THREADS)]
-    list(POOL.map(lambda share: [prepare(files[at], result[at]) for at in share], shares))
+    list(
+        POOL.map(
+            lambda share: [prepare(files[position], result[position]) for position in share], shares
+        )
+    )
     return result
 
 
@@ -94,7 +99,7 @@ def by_polars_cv(*, is_resized: bool) -> pl.Expr:
         steps = steps.resize_min(256, filter="bilinear").crop(
             top=16, left=16, height=224, width=224
         )
-    mean, std = ([255 * each for each in constants] for constants in (MEAN, STD))
+    mean, std = ([255 * constant for constant in constants] for constants in (MEAN, STD))
     return (
         pl.col("t")
         .cv.pipe(steps.normalize_preset(mean=mean, std=std).transpose([2, 0, 1]))
@@ -120,26 +125,28 @@ def whole_trip(title: str, files: list[bytes]) -> None:
         "imdecode": lambda file, _: cv2.imdecode(np.frombuffer(file, "uint8"), cv2.IMREAD_COLOR),
     }
     times = race(
-        {name: partial(plain_decode, files, each) for name, each in floors.items()} | contenders,
+        {name: partial(plain_decode, files, floor) for name, floor in floors.items()} | contenders,
         patience=5,
         warm=True,
     )
     floor = min(times.pop(name) for name in floors)
-    cells = [ratio(each / floor) for each in times.values()]
-    title += f", {np.mean([len(each) for each in files]) / 1000:,.0f} kB"
+    cells = [ratio(time / floor) for time in times.values()]
+    title += f", {np.mean([len(file) for file in files]) / 1000:,.0f} kB"
     row(title, f"{len(files) / floor:,.0f} a second", *cells, *["-"] * (5 - len(cells)))
 
 
 def resize_alone(title: str, file: bytes, count: int) -> None:
     pixels = np.stack([simplejpeg.decode_jpeg(file)] * count)
-    pictures, size = [Image.fromarray(each) for each in pixels], short_side(*pixels.shape[1:3])
+    pictures, size = [Image.fromarray(pixel) for pixel in pixels], short_side(*pixels.shape[1:3])
     planes = torch.from_numpy(pixels).permute(0, 3, 1, 2)
     interpolate = partial(
         torch.nn.functional.interpolate, size=size[::-1], mode="bilinear", antialias=True
     )
     contenders = {
         "ours": partial(ash.Pipeline().retype(dims="HWC").resize(shortest=256), pixels),
-        "Pillow": lambda: list(POOL.map(lambda each: each.resize(size, Image.BILINEAR), pictures)),
+        "Pillow": lambda: list(
+            POOL.map(lambda opened: opened.resize(size, Image.BILINEAR), pictures)
+        ),
         "PyTorch": lambda: list(POOL.map(interpolate, planes.chunk(THREADS))),
     }
     assert np.array_equal(contenders["ours"](), contenders["Pillow"]())
@@ -199,8 +206,8 @@ def main() -> None:
         for count in (2000, 20_000):
             folder = Path(scratch, str(count))
             folder.mkdir()
-            for at in range(count):
-                (folder / f"{at}.jpg").write_bytes(sets["500x375"][at % 512])
+            for position in range(count):
+                (folder / f"{position}.jpg").write_bytes(sets["500x375"][position % 512])
             row(
                 f"{count:,} files", f"{in_new_process(peak_of_backfill, str(folder), count):.0f} MB"
             )

@@ -82,7 +82,7 @@ def main() -> None:
     for title, kernels in (("Before the plan has compiled", "numpy"), ("Once it has", "compiled")):
         times = in_new_process(one_row, ARROWSHAPE_KERNELS=kernels)
         by_hand = times.pop("by hand")
-        row(title, *(ratio(each / by_hand) for each in times.values()), f"{by_hand * 1e6:.0f} µs")
+        row(title, *(ratio(time / by_hand) for time in times.values()), f"{by_hand * 1e6:.0f} µs")
     print()
     header("First call in a new process", "MB", "arrowshape, ms", "NumPy, ms", "Over NumPy")
     for title in FIRST_CALLS:

@@ -94,7 +94,7 @@ def race(
                 if pause:
                     time.sleep(pause)
                 times[name].append(seconds(work))
-    return {name: statistics.median(each) for name, each in times.items()}
+    return {name: statistics.median(time) for name, time in times.items()}
 
 
 def against_floor(
@@ -111,7 +111,7 @@ def against_floor(
     }
     times = race(floors | contenders)
     floor = min(times.pop(name) for name in floors)
-    return {name: each / floor for name, each in times.items()}
+    return {name: time / floor for name, time in times.items()}
 
 
 @cache

@@ -131,7 +131,10 @@ CASES = [
         torch_to_model,
         row_by_row(normalise, (3, 224, 224), "float32"),
         CV.channel_swap([2, 1, 0])
-        .normalize_preset(mean=[255 * each for each in MEAN], std=[255 * each for each in STD])
+        .normalize_preset(
+            mean=[255 * channel_mean for channel_mean in MEAN],
+            std=[255 * channel_std for channel_std in STD],
+        )
         .transpose([2, 0, 1]),
     ),
     permuting("uint8 32x32x3, HWC to CHW", "uint8", (32, 32, 3), (2, 0, 1), split),

@@ -65,7 +65,8 @@ def resnet() -> None:
 
         def by_hand() -> np.ndarray:
             batches = (
-                to_model_by_hand(pixels[at : at + BATCH]) for at in range(0, len(pixels), BATCH)
+                to_model_by_hand(pixels[position : position + BATCH])
+                for position in range(0, len(pixels), BATCH)
             )
             return np.concatenate([session.run(None, {"image": batch})[0] for batch in batches])
 

@@ -89,10 +89,10 @@ def add_photos(folder: Path, start: int, stop: int) -> None:
     from benchmarks.images import jpegs
 
     files = jpegs(64, 375, 500)
-    for at in range(start, stop):  # A comment makes each file differ.
-        file = files[at % len(files)]
-        comment = b"\xff\xfe\x00\x0a" + b"%08d" % at
-        (folder / f"{at:06}.jpg").write_bytes(file[:2] + comment + file[2:])
+    for position in range(start, stop):  # A comment makes each file differ.
+        file = files[position % len(files)]
+        comment = b"\xff\xfe\x00\x0a" + b"%08d" % position
+        (folder / f"{position:06}.jpg").write_bytes(file[:2] + comment + file[2:])
 
 
 @contextmanager

@@ -54,8 +54,8 @@ def peak(folder: str, title: str) -> float:
 
 def written(folder: Path, files: list[bytes], count: int) -> str:
     folder.mkdir()
-    for at in range(count):
-        (folder / f"{at:06}.jpg").write_bytes(files[at % len(files)])
+    for position in range(count):
+        (folder / f"{position:06}.jpg").write_bytes(files[position % len(files)])
     ash.scan_images(folder).sink_parquet(f"{folder}.parquet", row_group_size=BATCH)
     return str(folder)
 
@@ -83,6 +83,8 @@ def main() -> None:
             assert both().equals(expected)
             times = race({"decoding": decoding, "both": both}, rounds=3, patience=20)
             model = calls + row_seconds * ROWS
-            peaks = (f"{in_new_process(peak, each, title):,.0f} MB" for each in (few, many))
+            peaks = (
+                f"{in_new_process(peak, row_count, title):,.0f} MB" for row_count in (few, many)
+            )
             over = ratio(times["both"] / max(model, times["decoding"]))
             row(title, f"{times['decoding']:.2f} s", f"{model:.2f} s", over, *peaks)

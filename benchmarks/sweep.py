@@ -100,11 +100,11 @@ def main() -> None:
         row(
             "x".join(map(str, shape)),
             title,
-            *(over_floor(random_rows(each, shape), *transform) for each in TYPES),
+            *(over_floor(random_rows(kind, shape), *transform) for kind in TYPES),
         )
 
     _, _, *to_chw = pattern(IMAGE, "h w c -> c h w")
-    batches = (random_rows(each, IMAGE) for each in TYPES)
+    batches = (random_rows(kind, IMAGE) for kind in TYPES)
     row(
         "224x224x3",
         "to CHW, with a null row",
@@ -118,7 +118,7 @@ def main() -> None:
         row(
             "one row",
             title,
-            *(over_floor(random_rows(each, inner)[None], *transform) for each in TYPES),
+            *(over_floor(random_rows(kind, inner)[None], *transform) for kind in TYPES),
         )
     print()
     header("uint8 rows to model input", "Over the floor")

@@ -40,7 +40,7 @@ def rates(
     title: str, count: int, contenders: dict[str, Callable[[], object]], **options: float
 ) -> Rates:
     times = race(contenders, **{"rounds": 7, "warm": True} | options)
-    return {f"{title}: {name}": count / each for name, each in times.items()}
+    return {f"{title}: {name}": count / time for name, time in times.items()}
 
 
 def photos() -> Rates:
@@ -66,14 +66,16 @@ def photos() -> Rates:
 
 def thumbnails(format: str) -> Rates:
     files = []
-    for at in range(64):
+    for position in range(64):
         file = io.BytesIO()
-        Image.fromarray(images.PHOTOS[at % 4]()[at:, at:]).resize((32, 32)).save(file, format)
+        Image.fromarray(images.PHOTOS[position % 4]()[position:, position:]).resize((32, 32)).save(
+            file, format
+        )
         files.append(file.getvalue())
     frame = pl.DataFrame({"t": files * 128 * THREADS})
     prepare = ash.Pipeline().decode().retype((32, 32, 3)).permute("CHW")
     prepare = prepare.normalize(scale=1 / 255, mean=MEAN, std=STD)
-    pixels = np.stack([Image.open(io.BytesIO(each)) for each in files])
+    pixels = np.stack([Image.open(io.BytesIO(file)) for file in files])
     expected = ((pixels / 255 - MEAN) / STD).transpose(0, 3, 1, 2)
     np.testing.assert_allclose(ash.to_numpy(prepare(frame["t"])[-64:]), expected, atol=1e-5)
     return rates(
@@ -129,8 +131,8 @@ def folder() -> Rates:
     count, nbytes = max(4, 2 * THREADS), 8 * file_jobs.BLOCK.nbytes
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "in").mkdir()
-        for at in range(count):
-            file_jobs.make(Path(scratch, "in", f"{at}.parquet"), nbytes)
+        for position in range(count):
+            file_jobs.make(Path(scratch, "in", f"{position}.parquet"), nbytes)
         work = partial(file_jobs.transform, f"{scratch}/in", f"{scratch}/out")
         rows = 8 * len(file_jobs.BLOCK)
         found = rates(
@@ -157,4 +159,4 @@ def main() -> None:
     header("Threads", *map(str, counts))
     for title in columns[0]:
         found = [column[title] for column in columns]
-        row(title, *(f"{each:,.0f}" if each > 20 else f"{each:.2f}x" for each in found))
+        row(title, *(f"{figure:,.0f}" if figure > 20 else f"{figure:.2f}x" for figure in found))

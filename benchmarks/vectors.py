@@ -22,7 +22,7 @@ def vectors(rows: int, dtype: str = "float32", seed: int = 0) -> np.ndarray:
 
 
 def on_all_threads(function: Callable[..., object], *arrays: np.ndarray) -> list[object]:
-    return list(POOL.map(function, *(np.array_split(each, THREADS) for each in arrays)))
+    return list(POOL.map(function, *(np.array_split(array, THREADS) for array in arrays)))
 
 
 def read(*arrays: np.ndarray) -> None:
@@ -59,7 +59,7 @@ def measures() -> None:
         floor, times["norm"] = times.pop("read"), 2 * times["norm"]  # It reads one column.
         if dtype == "float32":
             others = {name: ratio(times.pop(name) / floor) for name in ("Polars", "DuckDB")}
-        row(dtype, *(ratio(each / floor) for each in times.values()), *[""] * (6 - len(times)))
+        row(dtype, *(ratio(time / floor) for time in times.values()), *[""] * (6 - len(times)))
     print("\nfloat32 dot:", others, "\n")
 
 
@@ -128,7 +128,9 @@ def memory() -> None:
         columns = {"a": ash.from_numpy(vectors(rows)), "key": np.arange(rows) % GROUPS}
         frame = pl.DataFrame(columns).with_columns(A.tensor.to_packed())
         frame.write_parquet(path, row_group_size=10_000, compression="uncompressed")
-        peaks = [round(in_new_process(peak_of_mean, path, each)) for each in (False, True)]
+        peaks = [
+            round(in_new_process(peak_of_mean, path, is_grouped)) for is_grouped in (False, True)
+        ]
     print(f"\nPeak MB for the mean of a scan of 960 MB, whole and by group: {peaks}")
     for rows, count in [(2000, 20_000), (20_000, 200_000)]:
         megabytes = in_new_process(growth_of_nearest, rows, count)
@@ -149,11 +151,11 @@ def nearest() -> None:
             "product": partial(np.matmul, queries, items.T, out=out),
             "faiss": partial(index.search, queries, 10),
         }
-        found = [each["index"] for each in contenders["ours"]()[0]]
+        found = [match["index"] for match in contenders["ours"]()[0]]
         assert found == contenders["faiss"]()[1][0].tolist()
         times = race(contenders, patience=8, pause=0.3)
         ours = times.pop("ours")
-        row(f"{rows:,} rows", f"{ours * 1e3:.0f}", *(ratio(ours / each) for each in times.values()))
+        row(f"{rows:,} rows", f"{ours * 1e3:.0f}", *(ratio(ours / time) for time in times.values()))
 
 
 def main() -> None:

@@ -41,7 +41,7 @@ def main(folder: Path) -> None:
         .tensor.clip(0, 1)
         .tensor.mul(pl.concat_arr(width, height, width, height))
     )
-    left, top, right, bottom = (ash.col("box").tensor.take(at) for at in range(4))
+    left, top, right, bottom = (ash.col("box").tensor.take(position) for position in range(4))
     best = (
         photo.tensor.crop(H=(top, bottom), W=(left, right))
         .pipe(ash.dialects.huggingface(CLASSIFIER))

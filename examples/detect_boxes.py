@@ -73,7 +73,7 @@ def main(folder: Path) -> None:
         (theirs,) = processor.post_process_object_detection(outputs, THRESHOLD, [photo.size[::-1]])
         assert (
             ours["label"].to_list()
-            == [model.config.id2label[int(each)] for each in theirs["labels"]]
+            == [model.config.id2label[int(label_id)] for label_id in theirs["labels"]]
             != []
         )
         np.testing.assert_allclose(ours["score"], theirs["scores"], atol=1e-3)

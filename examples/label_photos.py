@@ -38,7 +38,7 @@ def main(folder: Path) -> None:
         with torch.no_grad():
             logits = model(**processor(Image.open(path), return_tensors="pt")).logits[0]
         scores, classes = logits.softmax(0).topk(5)
-        assert ours["label"].to_list() == [model.config.id2label[int(each)] for each in classes]
+        assert ours["label"].to_list() == [model.config.id2label[int(label)] for label in classes]
         np.testing.assert_allclose(ours["score"], scores, atol=1e-5)
     assert table.select(pl.col("path").n_unique()).item() == 4
     print("The labels and scores equal transformers'.")

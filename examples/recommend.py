@@ -39,7 +39,7 @@ def embedded(names: list[str]) -> pl.DataFrame:
     states = ash.predict(inputs, hf_hub_download(NAME, "onnx/model.onnx"))
     # The axis is named after the model, so another model's vectors cannot meet these.
     embedding = states.tensor.mean(0).tensor.l2_normalize().tensor.retype(dims=["minilm"])
-    tokens = [each.ids for each in tokenizer.encode_batch(names)]
+    tokens = [encoding.ids for encoding in tokenizer.encode_batch(names)]
     return pl.DataFrame({"item": names, "ids": tokens}).select("item", embedding=embedding)
 
 
@@ -58,10 +58,10 @@ def main() -> None:
     vectors, names = ash.to_numpy(items["embedding"]), items["item"].to_list()
     for (user, best), topic in zip(users.select("user", "best").rows(), TOPICS, strict=False):
         clicks = CLICKS.filter(user=user)
-        clicked = vectors[[names.index(each) for each in clicks["item"]]]
+        clicked = vectors[[names.index(item) for item in clicks["item"]]]
         expected = np.argsort(-vectors @ np.average(clicked, 0, clicks["seconds"]))[:10]
-        assert [each["index"] for each in best] == expected.tolist()
-        assert all(each["label"] in TOPICS[topic] for each in best[:3])
+        assert [match["index"] for match in best] == expected.tolist()
+        assert all(match["label"] in TOPICS[topic] for match in best[:3])
     print("The items equal NumPy's.")
 
 

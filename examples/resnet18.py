@@ -42,7 +42,9 @@ def save_resnet18(path: Path) -> Path:
         "image", TensorProto.FLOAT, ["N", 3, 224, 224], shape_denotation=roles
     )
     logits = helper.make_tensor_value_info("logits", TensorProto.FLOAT, ["N", 1000])
-    constants = [numpy_helper.from_array(each, name) for name, each in weights.items() if each.ndim]
+    constants = [
+        numpy_helper.from_array(weight, name) for name, weight in weights.items() if weight.ndim
+    ]
     graph = helper.make_graph(nodes, "resnet18", [image], [logits], constants)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
     helper.set_model_props(model, {"Image.BitmapPixelFormat": "Rgb8"})

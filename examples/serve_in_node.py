@@ -47,8 +47,10 @@ def main(folder: Path) -> None:
         command = ["node", "serve.mjs", "labels.onnx", *map(str, pixels.shape[:2])]
         served = json.loads(subprocess.check_output(command, input=pixels.tobytes(), cwd=folder))
         print(Path(path).name, served["label"])
-        assert served["label"] == [each["label"] for each in expected]
-        np.testing.assert_allclose(served["score"], [each["score"] for each in expected], atol=1e-5)
+        assert served["label"] == [entry["label"] for entry in expected]
+        np.testing.assert_allclose(
+            served["score"], [entry["score"] for entry in expected], atol=1e-5
+        )
     assert len(answers) == 4
     print("Node gave the labels that Polars gave.")
 

@@ -135,8 +135,10 @@ def peak_megabytes(code, *arguments, **environment):
 def photo_folder(folder, count, size=(32, 32)):
     """The red of image `n` is `n % 256`, and its green `n // 256`."""
     Path(folder).mkdir()
-    for at in range(count):
-        Image.new("RGB", size, (at % 256, at // 256, 200)).save(Path(folder, f"{at:05}.png"))
+    for position in range(count):
+        Image.new("RGB", size, (position % 256, position // 256, 200)).save(
+            Path(folder, f"{position:05}.png")
+        )
     return folder
 
 
@@ -191,7 +193,9 @@ def stored(values, storage="ours", null_rows=(), **names):
     """Give a Series that is sliced, has three chunks, and is null in some rows."""
     padded = pl.Series("x", ash.from_numpy(np.concatenate([values[:1], values]), **names))
     if len(null_rows):
-        padded = padded.gather([None if at - 1 in null_rows else at for at in range(len(padded))])
+        padded = padded.gather(
+            [None if position - 1 in null_rows else position for position in range(len(padded))]
+        )
     whole, third = STORAGES[storage](padded)[1:], len(values) // 3
     return pl.concat([whole[:third], whole[third : 2 * third], whole[2 * third :]], rechunk=False)
 

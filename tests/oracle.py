@@ -136,10 +136,10 @@ def _unsqueeze(draw, pipeline, state):
         return pipeline.squeeze(), state.reshaped(
             [state.shape[axis] for axis in kept], dims, labels
         )
-    at = draw(st.integers(0, len(state.shape)))
-    dims = state.dims and (*state.dims[:at], "N", *state.dims[at:])
-    shape = (*state.shape[:at], 1, *state.shape[at:])
-    return pipeline.unsqueeze(at, dims and "N"), state.reshaped(shape, dims, state.channels)
+    position = draw(st.integers(0, len(state.shape)))
+    dims = state.dims and (*state.dims[:position], "N", *state.dims[position:])
+    shape = (*state.shape[:position], 1, *state.shape[position:])
+    return pipeline.unsqueeze(position, dims and "N"), state.reshaped(shape, dims, state.channels)
 
 
 def _channel_last(draw, pipeline, state):

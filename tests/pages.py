@@ -23,7 +23,11 @@ _BLOCK = re.compile(r"^```(python|pycon)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
 def pages():
-    return ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
+    return [
+        "README.md",
+        "CONTRIBUTING.md",
+        *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md")),
+    ]
 
 
 def blocks(page):
@@ -42,8 +46,8 @@ def run_page(page, **names):
 
 
 def run_as_in_a_clone(page, folder):
-    for each in ("examples/data", "docs/pictures"):
-        shutil.copytree(ROOT / each, Path(folder, each))
+    for copied in ("examples/data", "docs/pictures"):
+        shutil.copytree(ROOT / copied, Path(folder, copied))
     with chdir(folder):
         run_page(page)
 

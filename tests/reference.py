@@ -30,7 +30,9 @@ def padded(x, axis, size, align, value):
     if own >= size:
         return x.take(np.arange(size) + (own - size) // 2 * centred, axis)
     before = (size - own) // 2 * centred
-    widths = [(before, size - own - before) if at == axis else (0, 0) for at in range(x.ndim)]
+    widths = [
+        (before, size - own - before) if position == axis else (0, 0) for position in range(x.ndim)
+    ]
     return np.pad(x, widths, constant_values=value)
 
 
@@ -39,8 +41,8 @@ def by_pillow(pixels, height, width, filter):
     how, (tall, wide) = Image.Resampling[filter.upper()], pixels.shape[:2]
     vertical_first = tall > height and tall - height > 2 * (wide - width)
     between = (wide, height) if vertical_first else (width, tall)
-    planes = (Image.fromarray(np.ascontiguousarray(each)) for each in np.moveaxis(pixels, 2, 0))
-    return np.dstack([each.resize(between, how).resize((width, height), how) for each in planes])
+    planes = (Image.fromarray(np.ascontiguousarray(band)) for band in np.moveaxis(pixels, 2, 0))
+    return np.dstack([plane.resize(between, how).resize((width, height), how) for plane in planes])
 
 
 def follow(pipeline, values, spec):
@@ -62,14 +64,14 @@ def _step(x, spec, after, /, verb, **given):
         return spec.axis_index(name) + 1
 
     def channel(label):
-        labels = [each.upper() for each in given.get("source", spec.channels) or ()]
+        labels = [label.upper() for label in given.get("source", spec.channels) or ()]
         return label if isinstance(label, int) else labels.index(label.upper())
 
     def per_channel(name, default):
         value = given.get(name, default)
         if isinstance(value, dict):
             value = [value[key] for key in sorted(value, key=channel)]
-        along = [-1 if each == spec.channel_axis else 1 for each in range(len(spec.shape))]
+        along = [-1 if position == spec.channel_axis else 1 for position in range(len(spec.shape))]
         return np.array(value, dtype).reshape(along)
 
     dtype = ash.to_numpy(pa.array([], pa.list_(after.value_type, 1))).dtype
@@ -112,12 +114,12 @@ def _step(x, spec, after, /, verb, **given):
             return (x / x.sum(**along)).astype(dtype)
         case "take":
             index = given["index"]
-            at = axis("C" if isinstance(np.ravel(index)[0], str) else given.get("axis", 0))
-            return x.take([*map(channel, np.array(index, object).flat)], at)
+            place = axis("C" if isinstance(np.ravel(index)[0], str) else given.get("axis", 0))
+            return x.take([*map(channel, np.array(index, object).flat)], place)
         case "dot":
-            other, at = np.array(given["other"], dtype), axis(given.get("axis", -1))
-            product = np.tensordot(x.astype(dtype), other, (at, 0))
-            return np.moveaxis(product, -1, at) if other.ndim == 2 else product
+            other, place = np.array(given["other"], dtype), axis(given.get("axis", -1))
+            product = np.tensordot(x.astype(dtype), other, (place, 0))
+            return np.moveaxis(product, -1, place) if other.ndim == 2 else product
         case "quantize":
             if np.isnan(x).any():
                 raise Misfit
@@ -128,14 +130,16 @@ def _step(x, spec, after, /, verb, **given):
         case "pad" | "pad_mask":
             sizes = {axis(name): size for name, size in given["sizes"].items()}
             if verb == "pad_mask":
-                x = np.ones([n if at in (0, *sizes) else 1 for at, n in enumerate(x.shape)], bool)
-            for at, size in sizes.items():
-                x = padded(x, at, size, given.get("align"), given.get("value", 0))
+                x = np.ones(
+                    [n if place in (0, *sizes) else 1 for place, n in enumerate(x.shape)], bool
+                )
+            for place, size in sizes.items():
+                x = padded(x, place, size, given.get("align"), given.get("value", 0))
         case "resize" | "detr_resize":
             if spec.dims not in (("H", "W", "C"), ("C", "H", "W")):
                 raise Unfollowable
             plane = [axis("H"), axis("W")]
-            sizes = [after.shape[at - 1] for at in plane]
+            sizes = [after.shape[place - 1] for place in plane]
             moved = np.moveaxis(x, plane, (1, 2))
             if not given.get("antialias", True) or x.dtype != np.uint8 or x.ndim != 4:
                 raise Unfollowable
@@ -173,7 +177,7 @@ def _operated(function, x, dtype, other):
 
 def _conformed(x, spec, after):
     if spec.channels and after.channels:
-        x = x.take([spec.channels.index(each) for each in after.channels], spec.channel_axis + 1)
+        x = x.take([spec.channels.index(label) for label in after.channels], spec.channel_axis + 1)
     if spec.dims and after.dims and set(spec.dims) == set(after.dims):
         return x.transpose(0, *(spec.axis_index(name) + 1 for name in after.dims))
     if spec.channel_axis is not None and sorted(x.shape[1:]) == sorted(after.shape):

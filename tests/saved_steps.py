@@ -23,19 +23,19 @@ def arguments_by_verb(draw, spec):
         return [first, one_of(-1, spec.size // first)]
 
     def operand():
-        return one_of(2, 0.5, [at + 1.5 for at in range(shape[-1])])
+        return one_of(2, 0.5, [position + 1.5 for position in range(shape[-1])])
 
     shape, rank = spec.shape, len(spec.shape)
-    at = draw(st.integers(0, rank - 1))
-    size, name = shape[at], spec.dims and spec.dims[at]
-    axis = {"axis": one_of(at, at - rank, name or at)}
+    position = draw(st.integers(0, rank - 1))
+    size, name = shape[position], spec.dims and spec.dims[position]
+    axis = {"axis": one_of(position, position - rank, name or position)}
     verbs = {
         "retype": lambda: {"dims": list("HWCTUV"[:rank])} if not name else {},
         "reshape": lambda: {"shape": factors()},
         "onnx_reshape": lambda: {"shape": factors()},
         "tflite_reshape": lambda: {"new_shape": [1, *factors()]},
         "ncnn_reshape": lambda: dict(zip("wh", factors(), strict=True)),
-        "unsqueeze": lambda: {"axis": at} | ({"name": f"N{rank}"} if name else {}),
+        "unsqueeze": lambda: {"axis": position} | ({"name": f"N{rank}"} if name else {}),
         "permute": lambda: {"order": draw(st.permutations(range(rank)))},
         "rearrange": lambda: {"pattern": "first ... -> ... first"},
         "take": lambda: axis | {"index": [size - up_to(size), -up_to(size)]},
@@ -54,7 +54,7 @@ def arguments_by_verb(draw, spec):
     }
     if rank > 1:
         verbs |= dict.fromkeys(["sum", "mean", "std", "min", "max", "argmax"], axis.copy)
-    if name and at != spec.channel_axis:
+    if name and position != spec.channel_axis:
         sizes, align = {"sizes": {name: up_to(9)}}, one_of("start", "center")
         verbs |= {
             "crop": lambda: {"ranges": {name: [up_to(size) - 1, size]}},

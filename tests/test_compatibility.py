@@ -70,9 +70,14 @@ def test_packed_and_variable_columns_open(name):
         table, frame = pa.ipc.open_file(path).read_all(), pl.read_ipc(path)
     packed = [VALUES[0].astype("<i2").tobytes(), None, VALUES[2].astype("<i2").tobytes()]
     assert table["packed"].to_pylist() == frame["packed"].to_list() == packed
-    for each in (table, frame):
-        assert (ash.spec_of(each["packed"]), ash.spec_of(each["variable"])) == (PACKED, VARIABLE)
-        rows = [row if row is None else row.tolist() for row in ash.iter_numpy(each["variable"])]
+    for container in (table, frame):
+        assert (ash.spec_of(container["packed"]), ash.spec_of(container["variable"])) == (
+            PACKED,
+            VARIABLE,
+        )
+        rows = [
+            row if row is None else row.tolist() for row in ash.iter_numpy(container["variable"])
+        ]
         assert rows == [VALUES[0].tolist(), None, VALUES[2, :1, :3].tolist()]
     for column in frame:
         assert column.tensor.retype().dtype == column.dtype, "the spelling has changed"
@@ -104,7 +109,7 @@ def test_pickled_objects_of_the_second_release_open():
 
 def test_pickled_columns_open():
     columns = pickle.loads((FORMAT_1 / "columns.pickle").read_bytes())
-    assert {ash.spec_of(each) for each in columns.values()} == {SPECS["image"]}
+    assert {ash.spec_of(column) for column in columns.values()} == {SPECS["image"]}
     assert columns["array"].to_pylist() == columns["chunked"].to_pylist() == as_lists(VALUES, [1])
     assert columns["series"].to_list() == as_lists(VALUES, [1])
 
@@ -145,7 +150,9 @@ def test_steps_of_the_third_release_do_what_they_did(name):
     result = loaded(column)
     assert result.type == recorded.type
     if name in ("exp", "log", "sigmoid"):  # Their last bit depends on the processor.
-        found, wanted = (ash.to_numpy(each, fill_null=0) for each in (result, recorded))
+        found, wanted = (
+            ash.to_numpy(output_column, fill_null=0) for output_column in (result, recorded)
+        )
         np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-6)
     else:
         assert repr(result.to_pylist()) == repr(recorded.to_pylist())

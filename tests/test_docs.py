@@ -20,7 +20,7 @@ def test_examples_in_the_docs(page, tmp_path):
     run_as_in_a_clone(page, tmp_path)
     text = (ROOT / page).read_text("utf-8")
     for name in re.findall(r"\(pictures/(.*)\)", text) if "tutorial" in page else ():
-        drawn, shown = (Image.open(each / name) for each in (tmp_path, ROOT / "docs" / "pictures"))
+        drawn, shown = (Image.open(base / name) for base in (tmp_path, ROOT / "docs" / "pictures"))
         assert ImageChops.difference(drawn, shown).getbbox() is None, name
 
 
@@ -34,7 +34,7 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
             assert anchor in [
-                re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
+                re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
             ]
 
 
@@ -43,8 +43,8 @@ def test_examples_in_public_classes(name, doctest_namespace):
     # They name the package as their module, for pickles' sake, so pytest does not collect them.
     tests = doctest.DocTestFinder().find(getattr(ash, name), module=False, globs=doctest_namespace)
     results = [doctest.DocTestRunner().run(test) for test in tests]
-    assert sum(each.attempted for each in results) > 0
-    assert sum(each.failed for each in results) == 0
+    assert sum(result.attempted for result in results) > 0
+    assert sum(result.failed for result in results) == 0
 
 
 def test_the_quickstart_shows_layouts_and_labels():

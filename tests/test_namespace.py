@@ -36,8 +36,8 @@ def test_groups_and_windows(frame, engine):
     assert result["a"].to_list() == [as_lists(CHW[::2]), as_lists(CHW[1::2])]
     assert result["first"].to_list() == as_lists(CHW[:2])
     listed = frame.select(pl.col("a").implode())
-    each = pl.col("a").list.eval(pl.element().tensor.permute("CHW"))
-    assert select(listed, each, engine)["a"].to_list() == [as_lists(CHW)]
+    on_items = pl.col("a").list.eval(pl.element().tensor.permute("CHW"))
+    assert select(listed, on_items, engine)["a"].to_list() == [as_lists(CHW)]
     assert select(frame, TO_CHW.over("key"), engine)["a"].to_list() == as_lists(CHW)
 
 

@@ -52,7 +52,7 @@ def test_inspect_reads_other_tools_files_and_damaged_types(run):
     report = json.loads(run(f"inspect '{DATA / 'written_by'}' --json")[1])
     manifest = json.loads((DATA / "written_by" / "manifest.json").read_text())
     assert [None not in file["columns"][0].get("shape", [None]) for file in report["files"]] == [
-        each["shape_in_type"] for each in manifest
+        entry["shape_in_type"] for entry in manifest
     ]
     pq.write_table(with_extension(images().storage, "arrowshape.tensor", "{"), "damaged.parquet")
     assert "not valid JSON" in run("inspect damaged.parquet")[1]

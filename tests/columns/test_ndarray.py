@@ -11,8 +11,8 @@ from tests.helpers import NUMBER_TYPES, fixed_lists, images, pixels
 def test_round_trip(dtype):
     values = pixels(dtype=dtype)
     column = ash.from_numpy(values)
-    for each in (column[1:], pl.Series(column)[1:], pa.chunked_array([column[1:3], column[3:]])):
-        result = ash.to_numpy(each)
+    for sliced in (column[1:], pl.Series(column)[1:], pa.chunked_array([column[1:3], column[3:]])):
+        result = ash.to_numpy(sliced)
         assert result.dtype == values.dtype.newbyteorder("=")
         np.testing.assert_array_equal(result, values[1:])
     assert ash.to_numpy(column[:0]).shape == (0, 4, 6, 3)

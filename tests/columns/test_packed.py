@@ -30,7 +30,7 @@ NAME = "arrowshape.packed_tensor"
 def test_a_row_is_its_little_endian_bytes(dtype):
     values = pixels(dtype=dtype)
     column = P.retype((4, 6, 3))(fixed_lists(values, np.arange(5) == 2))[1:]
-    rows = [None if at == 2 else row.tobytes() for at, row in enumerate(values)][1:]
+    rows = [None if position == 2 else row.tobytes() for position, row in enumerate(values)][1:]
     packed, plain = P.to_packed()(column), P.to_bytes()(column)
     assert packed.type.storage_type == pa.binary(values[0].nbytes)
     assert (

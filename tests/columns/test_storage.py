@@ -113,8 +113,8 @@ def test_arrows_variable_type_keeps_its_names_and_permutation(library, tmp_path)
         "arrow.variable_shape_tensor", '{"dim_names":["H","W"],"permutation":[1,0]}', [2, 3]
     )
     pq.write_table(table, tmp_path / "t.parquet")
-    for each in (table, pq.read_table(tmp_path / "t.parquet")):
-        assert through(library, each, P.retype((3, 2))) == (
+    for read_back in (table, pq.read_table(tmp_path / "t.parquet")):
+        assert through(library, read_back, P.retype((3, 2))) == (
             ash.TensorSpec("int8", (3, 2), "WH"),
             [[0, 3, 1, 4, 2, 5]],
         )
@@ -229,6 +229,8 @@ def test_a_shape_stands_in_for_pickled_metadata(library):
 
 def test_lances_bfloat16_is_read_as_float32(library):
     item = with_extension(pa.array([], pa.binary(2)), "lance.bfloat16", "").field("t")
-    halves = pa.array([each.tobytes()[2:] for each in np.float32([1.5, -2, 0.25, 8])], pa.binary(2))
+    halves = pa.array(
+        [number.tobytes()[2:] for number in np.float32([1.5, -2, 0.25, 8])], pa.binary(2)
+    )
     table = pa.table({"t": pa.FixedSizeListArray.from_arrays(halves, type=pa.list_(item, 2))})
     assert through(library, table[1:], P.flip(0)) == (ash.TensorSpec("float32", 2), [[8, 0.25]])

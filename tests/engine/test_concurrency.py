@@ -29,7 +29,11 @@ def test_many_threads_share_one_pipeline(kernels):
 
 @pytest.mark.parametrize(
     "method",
-    [each for each in ("fork", "spawn") if each in multiprocessing.get_all_start_methods()],
+    [
+        start_method
+        for start_method in ("fork", "spawn")
+        if start_method in multiprocessing.get_all_start_methods()
+    ],
 )
 def test_worker_processes_after_the_parent_has_used_its_threads(method):
     code = """
@@ -80,9 +84,9 @@ def test_forks_among_kernels_that_start_and_finish_leave_no_lock_held():
                 compiling.compiled(emit, number)
 
         loaders = [threading.Thread(target=load) for _ in range(4)]
-        for each in loaders:
-            each.start()
-        while any(each.is_alive() for each in loaders):
+        for loader in loaders:
+            loader.start()
+        while any(loader.is_alive() for loader in loaders):
             fork = multiprocessing.get_context("fork")
             child = fork.Process(target=compiling.compiled, args=(emit, -8), daemon=True)
             child.start()

@@ -117,12 +117,14 @@ def test_small_row_groups_share_a_batch_among_sixteen_threads():
 
 def test_rows_that_decoding_nulls_are_not_fed():
     photo_folder("photos", 100)
-    for at in (0, 17, 18, 99):
-        Path(f"photos/{at:05}.png").write_bytes(b"no image")
+    for position in (0, 17, 18, 99):
+        Path(f"photos/{position:05}.png").write_bytes(b"no image")
     model = Numbering()
     pipeline = P.decode(on_error="null").retype((32, 32, 3)).cast("int32")
     result = scored("series", pipeline.predict(model, batch_size=16).sum())
-    assert result.to_list() == [None if at in (0, 17, 18, 99) else at for at in range(100)]
+    assert result.to_list() == [
+        None if position in (0, 17, 18, 99) else position for position in range(100)
+    ]
     assert sum(model.sizes) == 96
 
 
@@ -202,7 +204,7 @@ def test_a_pause_of_the_process_lets_no_call_pass_another(monkeypatch):
     scoring = ash.Pipeline().predict(crowd, batch_size=500)
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(scoring, [NUMBERS] * 4))
-    assert all(np.array_equal(each, NUMBERS) for each in results)
+    assert all(np.array_equal(result, NUMBERS) for result in results)
     assert crowd.most == 1
 
 
@@ -220,10 +222,10 @@ def test_a_model_runs_on_its_callers_thread_and_may_score_with_itself():
 
 @pytest.mark.parametrize("engine", ENGINES)
 def test_two_models_and_a_second_column_keep_their_rows(engine):
-    weights = [None if at % 7 == 0 else [at + 0.0, 1.0] for at in range(6000)]
+    weights = [None if position % 7 == 0 else [position + 0.0, 1.0] for position in range(6000)]
     frame = pl.DataFrame({"x": NUMBERS, "w": weights})
     chain = X.predict(np.negative, batch_size=70).tensor.flip(0).tensor.predict(np.square)
-    expected = [each and (at + 1) ** 3 for at, each in enumerate(weights)]
+    expected = [weight and (position + 1) ** 3 for position, weight in enumerate(weights)]
     assert select(frame, chain.tensor.dot("w"), engine)["x"].to_list() == expected
 
 
@@ -363,7 +365,7 @@ def test_an_error_names_the_file_of_its_row_and_no_other(way, contents):
 
 
 def our_threads():
-    return [each for each in threading.enumerate() if each.name.startswith("arrowshape")]
+    return [thread for thread in threading.enumerate() if thread.name.startswith("arrowshape")]
 
 
 @WAYS
@@ -435,9 +437,9 @@ def test_scanned_images_are_counted_when_no_column_is_used():
 @needs_threads
 def test_files_run_side_by_side_and_those_before_a_bad_one_are_finished():
     Path("in").mkdir()
-    for at in range(6):
-        pl.DataFrame({"x": [[1.0 + at, 1.0]] if at != 3 else [[1.0]]}).write_parquet(
-            f"in/{at}.parquet"
+    for position in range(6):
+        pl.DataFrame({"x": [[1.0 + position, 1.0]] if position != 3 else [[1.0]]}).write_parquet(
+            f"in/{position}.parquet"
         )
     together = threading.Barrier(2, timeout=30)
 
@@ -448,7 +450,7 @@ def test_files_run_side_by_side_and_those_before_a_bad_one_are_finished():
 
     with pytest.raises(ash.TensorError, match="3.parquet.*Row 0"):
         ash.transform_file("in", "out", {"x": P.retype(2).predict(model, concurrency=2)})
-    assert pl.read_parquet([f"out/{at}.parquet" for at in range(3)])["x"].to_list() == [
+    assert pl.read_parquet([f"out/{position}.parquet" for position in range(3)])["x"].to_list() == [
         [1, 1],
         [2, 1],
         [3, 1],

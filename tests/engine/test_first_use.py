@@ -80,7 +80,7 @@ def test_threads_that_meet_a_size_together_all_get_pillows_bytes():
                 pixels = np.random.default_rng(width).integers(0, 256, (1, width, width, 3), "u1")
                 right = np.asarray(Image.fromarray(pixels[0]).resize((224, 224), Image.BILINEAR))
                 results = pool.map(resize, [pixels] * 8)
-                wrong += sum(not np.array_equal(each[0], right) for each in results)
+                wrong += sum(not np.array_equal(result[0], right) for result in results)
         print(wrong)
     """
     assert run_python(program, ARROWSHAPE_KERNELS="compiled") == "0"

@@ -31,7 +31,8 @@ def events(storage, seed=0):
     ]  # Polars goes by chunk if all columns share them.
     x = stored(values, storage, random.choice(30, 4, replace=False))
     return pl.concat(
-        [part.with_columns(x=x[10 * at :][:10]) for at, part in enumerate(parts)], rechunk=False
+        [part.with_columns(x=x[10 * position :][:10]) for position, part in enumerate(parts)],
+        rechunk=False,
     )
 
 

@@ -48,6 +48,6 @@ def test_whisper_generates_tokens_of_any_number():
         return [row[row != model.generation_config.pad_token_id] for row in generated(batch)]
 
     tokens = ash.predict(ash.from_numpy(mels), transcribe, returns=ash.TensorSpec("int64", [None]))
-    expected = [generated(each[None])[0].tolist() for each in mels]
+    expected = [generated(mel[None])[0].tolist() for mel in mels]
     assert (rows_of(tokens), sum(calls)) == (expected, 3)
     assert len(set(map(len, expected))) > 1

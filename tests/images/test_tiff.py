@@ -96,7 +96,9 @@ def test_twelve_bits_in_a_16_bit_file_are_a_bad_row_as_bytes(save, bands):
     for largest in (1, 4095):
         with pytest.raises(ash.TensorError, match='value_type="uint16"'):
             decoded(save(np.full((5, 7, bands), largest, "uint16")))
-    assert [decoded(save(np.full((5, 7, bands), each, "uint16"))).max() for each in (0, 4096)] == [
+    assert [
+        decoded(save(np.full((5, 7, bands), level, "uint16"))).max() for level in (0, 4096)
+    ] == [
         0,
         16,
     ]

@@ -82,7 +82,7 @@ def test_class_numbers_are_never_scaled(kind, value_type):
         (tiff_of(b"\x9c\0", _258=8, _339=2), {}, "signed"),
         (tiff_of(bytes(10), _258=8, _277=5), {}, "has 5 bands that are not colours"),
     ],
-    ids=lambda each: each if isinstance(each, str) else "",
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_refusals(data, options, message):
     with pytest.raises(ash.TensorError, match=message) as caught:

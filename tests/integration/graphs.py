@@ -45,7 +45,7 @@ def served(model, values):
 
 def _session(model):
     onnx.checker.check_model(model, full_check=True)
-    assert {each.domain for each in model.opset_import} <= {"", "ai.onnx.ml"}
+    assert {opset.domain for opset in model.opset_import} <= {"", "ai.onnx.ml"}
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     return onnxruntime.InferenceSession(model.SerializeToString(), options)
@@ -53,9 +53,9 @@ def _session(model):
 
 def _results(model, session, values):
     results = session.run(None, values if isinstance(values, dict) else {"input": values})
-    names = [each.name for each in model.graph.output]
+    names = [port.name for port in model.graph.output]
     for port, result in zip(model.graph.output, results, strict=True):
-        declared = [each.dim_value for each in port.type.tensor_type.shape.dim]
+        declared = [axis.dim_value for axis in port.type.tensor_type.shape.dim]
         assert all(size in (0, found) for size, found in zip(declared, result.shape, strict=True))
     return results[0] if names == ["output"] else dict(zip(names, results, strict=True))
 
@@ -71,6 +71,6 @@ def assert_exports(pipeline, pixels, channels="RGB"):
     """Export for images of any size, and compare the bits on each."""
     spec = ash.TensorSpec(pixels[0].dtype, (None, None, len(channels)), "HWC", channels)
     session = _session(model := pipeline.to_onnx(spec))
-    for each in pixels:
-        (expected,) = ash.iter_numpy(pipeline(ash.from_numpy([each], spec=spec)))
-        assert_same_bits(_results(model, session, each[None])[0], expected)
+    for pixel in pixels:
+        (expected,) = ash.iter_numpy(pipeline(ash.from_numpy([pixel], spec=spec)))
+        assert_same_bits(_results(model, session, pixel[None])[0], expected)

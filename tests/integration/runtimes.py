@@ -25,7 +25,12 @@ def run_all(runtime, cases, folder):
     if runtime == "web":
         # Node looks for packages beside the script.
         (folder / "node_modules").symlink_to(os.environ["ONNXRUNTIME_WEB"])
-        command = ["node", shutil.copy(Path(__file__).with_suffix(".mjs"), folder)]
+        # V8's optimising compiler would spend a minute on the runtime, in each process.
+        command = [
+            "node",
+            "--liftoff-only",
+            shutil.copy(Path(__file__).with_suffix(".mjs"), folder),
+        ]
     results = []
     while len(results) < len(cases):
         numbers = range(len(results), len(cases))

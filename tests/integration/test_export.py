@@ -60,7 +60,7 @@ def test_random_chains_give_the_same_bits(is_variable):
             model = pipeline.to_onnx(spec)
         except ash.TensorError as error:
             assert "might not fit" in str(error)  # noqa: PT017
-            verbs = [repr(each).split(".")[1].partition("(")[0] for each in steps]
+            verbs = [repr(step).split(".")[1].partition("(")[0] for step in steps]
             assert str(error).partition("(")[0] in verbs  # noqa: PT017
             outcomes["refused"] += 1
         else:
@@ -239,9 +239,9 @@ def test_ranking_and_structs():
         found = served(pipeline.to_onnx(spec), values)
         expected = pipeline(pl.Series(ash.from_numpy(list(values), spec=spec))).to_list()
         assert list(found) == ["index", "score", "label"]
-        for name, each in found.items():
+        for name, output in found.items():
             np.testing.assert_array_equal(
-                each, [[entry[name] for entry in row] for row in expected]
+                output, [[entry[name] for entry in row] for row in expected]
             )
     found = served(P.to_struct().to_onnx(TensorSpec("f32", 4, "C", "WXYZ")), values)
     assert (list(found), found["X"].tolist()) == ([*"WXYZ"], [3, 0, 0])
@@ -254,14 +254,14 @@ def test_ranking_and_structs():
 )
 def test_resize_gives_pillows_bytes(filter, sizes):
     pipeline = P.resize(filter=filter, **sizes)
-    noise = [pixels(1, each.shape)[0] * 2 for each in PHOTOS]
+    noise = [pixels(1, photo.shape)[0] * 2 for photo in PHOTOS]
     assert_exports(pipeline, PHOTOS + noise)
     assert_exports(P.resize(filter=filter, antialias=False, **sizes), noise)
     both = np.stack([PHOTOS[0], noise[0]])  # Wide, so that every Pillow takes the same order.
     found = served(pipeline.to_onnx(replace(ANY_PICTURE, shape=both.shape[1:])), both)
-    for ours, each in zip(found, both, strict=True):
+    for ours, source_image in zip(found, both, strict=True):
         size, how = ours.shape[1::-1], Image.Resampling[filter.upper()]
-        assert_same_bits(ours, np.asarray(Image.fromarray(each).resize(size, how)))
+        assert_same_bits(ours, np.asarray(Image.fromarray(source_image).resize(size, how)))
     assert len(served(pipeline.to_onnx(ANY_PICTURE), both[:0])) == 0
 
 
@@ -273,8 +273,8 @@ def test_resize_with_alpha_crops_and_other_types():
     )
     for dtype, channels in [("float32", "WXYZ"), ("float16", "RGBA"), ("uint16", "RGBA")]:
         spec, pipeline = TensorSpec(dtype, (None, None, 4), "HWC", channels), P.resize(H=20, W=20)
-        for each in clear:
-            values = each[None].astype(dtype)
+        for clear_image in clear:
+            values = clear_image[None].astype(dtype)
             values[0, 3, 3, 0] = np.nan if dtype[0] == "f" else 0
             found = served(pipeline.to_onnx(spec), values)
             np.testing.assert_allclose(found, run(pipeline, values, spec), 2e-3, dtype[0] == "u")
@@ -369,10 +369,10 @@ def test_names_and_labels_are_read_back(spec):
 def test_other_tools_see_the_standard_marks():
     model = P.permute("CHW").to_onnx(replace(ANY_PICTURE, channels="BGR"))
     (port,) = model.graph.input
-    roles = [each.denotation.removeprefix("DATA_") for each in port.type.tensor_type.shape.dim]
+    roles = [axis.denotation.removeprefix("DATA_") for axis in port.type.tensor_type.shape.dim]
     assert (port.type.denotation, roles) == ("IMAGE", ["BATCH", "FEATURE", "FEATURE", "CHANNEL"])
     onnx.helper.set_model_props(
-        model, {each.key: each.value for each in model.metadata_props if "Image" in each.key}
+        model, {prop.key: prop.value for prop in model.metadata_props if "Image" in prop.key}
     )
     assert ash.model_input(model, shape=(2, 2, 3)).channels == ("B", "G", "R")
 
@@ -548,7 +548,7 @@ def test_the_command(tmp_path, monkeypatch, capsys):
     steps = "--pipeline before.json --model m.onnx --then after.json"
     assert main(f"export out.onnx {steps}".split()) == 0
     assert served(onnx.load("out.onnx"), PHOTOS[0][None])["label"].tolist() == [["a"]]
-    files = {each: each.read_bytes() for each in tmp_path.iterdir()}
+    files = {file_path: file_path.read_bytes() for file_path in tmp_path.iterdir()}
     for command, message in [
         ("out.onnx --permute CHW", "--overwrite"),
         (f"m.onnx {steps} --overwrite", "m.onnx"),
@@ -557,7 +557,7 @@ def test_the_command(tmp_path, monkeypatch, capsys):
     ]:
         assert main(["export", *command.split()]) == 1
         assert message in capsys.readouterr().err
-    assert files == {each: each.read_bytes() for each in tmp_path.iterdir()}
+    assert files == {file_path: file_path.read_bytes() for file_path in tmp_path.iterdir()}
     (tmp_path / "preprocessor_config.json").write_text(
         '{"image_processor_type": "ViTImageProcessor"}'
     )

@@ -57,7 +57,7 @@ def _in_a_folder(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("handler", [FSSpecHandler, CannotMove])
 @pytest.mark.parametrize("kind", [MemoryFileSystem, Tagged, LocalFileSystem])
-def test_random_nights(kind, handler, tmp_path):
+def test_random_histories(kind, handler, tmp_path):
     inner, root = kind(), f"{tmp_path.as_posix()}/{uuid.uuid4().hex}[1]"
     store = sync_histories.Store(PyFileSystem(Literal(inner)), root, 0)
     for _ in range(15):
@@ -75,7 +75,7 @@ def test_an_etag_in_lower_case_spares_reading_the_source():
         inner.opened.clear()
         ash.transform_file(f"{root}/raw", f"{root}/out", DOUBLE, filesystem=filesystem, sync=True)
     assert inner.opened
-    assert not [each for each in inner.opened if "/raw/" in each]
+    assert not [opened_path for opened_path in inner.opened if "/raw/" in opened_path]
 
 
 @pytest.mark.parametrize(
@@ -95,4 +95,4 @@ def test_the_source_is_not_written_under_another_name(source, target, tmp_path):
     ):
         with pytest.raises(ash.TensorError, match="overlaps"):
             ash.transform_file(*job, DOUBLE, overwrite=True, filesystem=filesystem)
-    assert [each.read_bytes() for each in Path("raw").iterdir()] == [before]
+    assert [file.read_bytes() for file in Path("raw").iterdir()] == [before]

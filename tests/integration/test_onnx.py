@@ -186,7 +186,9 @@ def test_inspect_prints_the_inputs_and_refuses_a_damaged_model(path, capsys):
 
 def as_pipeline(node, shape, operands):
     """Spell an ONNX node over one row with our verbs."""
-    attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+    attributes = {
+        attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute
+    }
     pipeline, rank, block = ash.Pipeline(), len(shape), attributes.get("blocksize")
     depth = "(c p q)" if attributes.get("mode") == b"CRD" else "(p q c)"
     match node.op_type:

@@ -157,7 +157,7 @@ def test_optional_omitted_and_unused_ports():
         "g (float[n,1] x, optional(float[n,1]) extra) => (float[n,1] y) "
         "{ has = OptionalHasElement(extra) k = Cast<to=1>(has) y = Add(x, k) }"
     )
-    assert [ash.predict(each, optional).item() for each in (ONE, {"x": ONE, "extra": ONE})] == [
+    assert [ash.predict(given, optional).item() for given in (ONE, {"x": ONE, "extra": ONE})] == [
         1,
         2,
     ]

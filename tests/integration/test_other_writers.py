@@ -32,8 +32,8 @@ def _in_a_folder(tmp_path, monkeypatch):
     ("value", "is_kept"),
     [
         *(
-            (each, True)
-            for each in (
+            (literal, True)
+            for literal in (
                 "uuid()",
                 "'{}'::json",
                 "'a'::enum('a')",
@@ -47,7 +47,7 @@ def _in_a_folder(tmp_path, monkeypatch):
                 "1::hugeint",
             )
         ),
-        *((each, False) for each in ("interval 3 day", "1::variant")),
+        *((literal, False) for literal in ("interval 3 day", "1::variant")),
     ],
 )
 def test_duckdbs_types_are_kept_or_refused_by_name(value, is_kept):
@@ -139,4 +139,4 @@ def test_a_hugging_face_image_stays_an_image(tmp_path, suffix):
     read = {"parquet": pq.read_table, "arrow": lambda path: pa.ipc.open_file(path).read_all()}
     found = datasets.Dataset(read[suffix](tmp_path / f"out.{suffix}"))
     assert found.features["image"] == datasets.Image()
-    assert [each and each.size for each in found["image"]] == [(6, 4), None]
+    assert [row and row.size for row in found["image"]] == [(6, 4), None]

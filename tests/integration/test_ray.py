@@ -16,8 +16,8 @@ import pytest
 import ray
 
 import arrowshape as ash
+from arrowshape.jobs.on_ray import Worker
 from arrowshape.models.loading import ModelSource
-from arrowshape.ray import _assigned_cpus
 from arrowshape.support import cpus
 from tests.helpers import DATA, as_lists, clean_environment, file_of, fixed_lists, photo, pixels
 from tests.integration.graphs import BGR, NCHW, negation
@@ -99,7 +99,9 @@ def test_several_columns_a_function_and_several_outputs(dataset, table, tmp_path
 
 
 def test_image_files_are_decoded_and_packed(tmp_path):
-    table = pa.table({"id": range(9), "t": [file_of(photo(20 + at)) for at in range(9)]})
+    table = pa.table(
+        {"id": range(9), "t": [file_of(photo(20 + position)) for position in range(9)]}
+    )
     for name, pipeline in [
         ("open", ash.Pipeline().decode()),
         ("packed", ash.Pipeline().decode().resize(H=8, W=8).to_packed()),
@@ -126,8 +128,7 @@ def test_a_worker_loads_a_model_once_and_keeps_to_its_cpus(tmp_path):
 
     @ray.remote
     def look(request):
-        with _assigned_cpus():
-            return os.getpid(), id(request.load()), cpus.thread_limit()
+        return Worker(lambda model: (os.getpid(), id(model.load()), cpus.thread_limit()))(request)
 
     seen = set(ray.get([look.remote(request) for _ in range(12)]))
     assert len(seen) == len({pid for pid, _, _ in seen})
@@ -171,7 +172,7 @@ def kill_a_busy_worker(job):
         # The cluster's processes are this test's own descendants.
         for process in psutil.Process().children(recursive=True):
             with suppress(psutil.NoSuchProcess):
-                if "_Actor.do" in " ".join(process.cmdline()):
+                if "Worker.__call__" in " ".join(process.cmdline()):
                     return process.kill()
         time.sleep(0.01)
     return pytest.fail("no worker was writing a file")
@@ -275,16 +276,16 @@ def test_a_refresh_outlives_a_worker(cluster, tmp_path):
             os.kill(os.getpid(), signal.SIGKILL)
         return 2 * batch
 
-    def night(count):
+    def run_once(count):
         rows = pl.DataFrame({"id": range(count), "x": np.arange(float(count))[:, None]})
         scoring = ash.Pipeline().predict(doubled, returns=ash.TensorSpec("f64", 1), version="1")
         return ash.refresh(rows, target, {"y": ("x", scoring)}, key="id", engine="ray").computed
 
     target = tmp_path / "t.delta"
-    assert [night(count) for count in (500, 500, 600)] == [500, 0, 100]
+    assert [run_once(count) for count in (500, 500, 600)] == [500, 0, 100]
     assert marker.exists()
     found = ash.scan_table(target).collect().sort("id")["y"]
-    assert found.to_list() == [[2 * each] for each in range(600)]
+    assert found.to_list() == [[2 * number] for number in range(600)]
     ragged, features = (
         pl.DataFrame({"id": ["a", "b"], "x": [[1], []]}),
         {"y": ("x", ash.Pipeline().retype(1))},

@@ -65,8 +65,8 @@ def test_a_full_integer_tflite_model(tmp_path):
     )
     interpreter = Interpreter(str(path))
     (scale, zero), (step, origin) = (
-        each[0]["quantization"]
-        for each in (interpreter.get_input_details(), interpreter.get_output_details())
+        details[0]["quantization"]
+        for details in (interpreter.get_input_details(), interpreter.get_output_details())
     )
     levels = (np.rint(SEQUENCES / np.float32(scale)) + zero).clip(-128, 127).astype("int8")
     expected = np.stack([by_hand(path, row) for row in levels])
@@ -108,7 +108,10 @@ def test_tflite_signatures(tmp_path):
     tf.saved_model.save(
         module,
         str(tmp_path),
-        {key: tf.function(each).get_concrete_function(spec) for key, each in signatures.items()},
+        {
+            key: tf.function(signature).get_concrete_function(spec)
+            for key, signature in signatures.items()
+        },
     )
     (tmp_path / "m.tflite").write_bytes(
         tf.lite.TFLiteConverter.from_saved_model(str(tmp_path), list(signatures)).convert()
@@ -143,8 +146,8 @@ def test_a_pytorch_lstm_exported_with_its_default_layout(tmp_path, axes):
     )
     session = onnxruntime.InferenceSession(path)
     results = ash.predict(SEQUENCES, path, output=["y", "h"])
-    for at, name in enumerate("yh"):
-        expected = [session.run(None, {"x": row[:, None]})[at][:, 0] for row in SEQUENCES]
+    for position, name in enumerate("yh"):
+        expected = [session.run(None, {"x": row[:, None]})[position][:, 0] for row in SEQUENCES]
         np.testing.assert_allclose(results[name], expected, atol=1e-6)
 
 

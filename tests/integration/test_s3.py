@@ -95,7 +95,7 @@ class Bucket:
         found = self.s3.get_file_info(
             fs.FileSelector(f"{self.name}/{key}", recursive=True, allow_not_found=True)
         )
-        return sorted(each.base_name for each in found if each.is_file)
+        return sorted(info.base_name for info in found if info.is_file)
 
 
 @pytest.fixture
@@ -178,7 +178,7 @@ def test_a_killed_folder_job_leaves_whole_objects_and_resumes(bucket, capsys):
     assert bucket.read("out") == as_lists(pixels().transpose(0, 3, 1, 2)) * 2
 
 
-def test_random_nights_with_kills(server, bucket):
+def test_random_histories_with_kills(server, bucket):
     store = sync_histories.Store(bucket.s3, f"{bucket.name}/lake", 0)
     with sync_histories.killable_jobs(
         bucket.uri("lake/raw"), bucket.uri("lake/out"), server.app.aim
@@ -217,20 +217,23 @@ def test_a_table_is_refreshed(bucket, kind, capsys):
         with bucket.s3.open_output_stream(f"{bucket.name}/photos/{name}") as file:
             file.write(file_of(np.full((2, 2, 3), level, "uint8")))
 
-    def night():
+    def run_once():
         report = ash.refresh(bucket.uri("photos"), target, {"top": ("image", P.decode().max())})
         return report.added, report.changed, report.removed, report.computed
 
     target = bucket.uri(f"t.{kind}")
     for level, name in enumerate(["a.png", "it's.png", "c.png"]):
         put(name, level)
-    assert night() == (3, 0, 0, 3)
+    assert run_once() == (3, 0, 0, 3)
     files = bucket.listing(f"t.{kind}" if kind != "parquet" else "")
-    assert (night(), bucket.listing(f"t.{kind}" if kind != "parquet" else "")) == ((0,) * 4, files)
+    assert (run_once(), bucket.listing(f"t.{kind}" if kind != "parquet" else "")) == (
+        (0,) * 4,
+        files,
+    )
     put("it's.png", 7)
     put("d.png", 8)
     bucket.s3.delete_file(f"{bucket.name}/photos/c.png")
-    assert night() == (1, 1, 1, 2)
+    assert run_once() == (1, 1, 1, 2)
     rows = ash.scan_table(target).collect().sort("path").rows()
     assert rows == [("a.png", 0), ("d.png", 8), ("it's.png", 7)]
     frame, copy = pl.DataFrame({"t": images()}), bucket.uri(f"copy.{kind}")
@@ -245,7 +248,7 @@ def test_an_iceberg_table_is_refreshed(bucket, tmp_path):
     from pyiceberg.catalog.sql import SqlCatalog
 
     keys = {"access-key-id": "key", "secret-access-key": "secret", "region": "us-east-1"}
-    options = {f"s3.{name}": each for name, each in keys.items()}
+    options = {f"s3.{name}": key for name, key in keys.items()}
     options |= {"s3.endpoint": f"http://{bucket.endpoint}", "s3.resolve-region": "false"}
     catalog = SqlCatalog(
         "c", uri=f"sqlite:///{tmp_path}/c.db", warehouse=f"s3://{bucket.name}", **options
@@ -276,8 +279,8 @@ def test_a_tar_is_read_in_large_pieces(bucket, server):
         bucket.s3.open_output_stream(f"{bucket.name}/0.tar") as file,
         tarfile.open(fileobj=file, mode="w|") as shard,
     ):
-        for at in range(200):
-            data, member = file_of(photo()), tarfile.TarInfo(f"{at}.png")
+        for position in range(200):
+            data, member = file_of(photo()), tarfile.TarInfo(f"{position}.png")
             member.size = len(data)
             shard.addfile(member, io.BytesIO(data))
     before = server.app.requests

@@ -20,8 +20,8 @@ def test_receipts_with_returns_are_honoured(tmp_path):
 def test_a_pickled_model_still_converts_bytes():
     pixels = pq.read_table(THIRD / "source" / "a.parquet")["bytes"].drop_null()
     pipeline = pickle.loads((THIRD / "scoring.pickle").read_bytes())
-    for each in (pipeline, pickle.loads(pickle.dumps(pipeline))):
-        means = ash.to_numpy(each(pixels))
+    for version in (pipeline, pickle.loads(pickle.dumps(pipeline))):
+        means = ash.to_numpy(version(pixels))
         np.testing.assert_allclose(means, ash.to_numpy(pixels).mean((1, 2)), rtol=1e-6)
 
 

@@ -64,7 +64,7 @@ def test_what_every_store_does(check, kind):
     ],
 )
 def test_a_refresh_equals_a_first_run(source, target):
-    tables.check_nights(source, target, len(source + target), compact=partial(compact, target))
+    tables.check_history(source, target, len(source + target), compact=partial(compact, target))
 
 
 @each_store
@@ -121,7 +121,7 @@ def test_other_readers_see_float_vectors_as_numbers(kind, storage):
         return
     if kind == "delta":
         assert pl.read_delta("t.delta").sort("id")["v"].to_list() == values.tolist()
-    files = [str(each) for each in Path().rglob("*.parquet")]
+    files = [str(file_path) for file_path in Path().rglob("*.parquet")]
     assert duckdb.read_parquet(files).aggregate("sum(v[1])").fetchall() == [(values[:, 0].sum(),)]
 
 
@@ -148,7 +148,7 @@ def test_delta_tables_of_other_writers():
 
 
 @each_store
-def test_a_night_rewrites_only_the_files_that_hold_changed_rows(kind):
+def test_a_run_rewrites_only_the_files_that_hold_changed_rows(kind):
     rows = pl.DataFrame({"id": range(9), "x": np.arange(9.0)[:, None]})
     Path("days").mkdir()
     job = partial(ash.refresh, "days", features={"y": ("x", P.mul(2))}, key="id")
@@ -159,7 +159,7 @@ def test_a_night_rewrites_only_the_files_that_hold_changed_rows(kind):
     rows[3:5].write_parquet("days/1.parquet")
     assert job(target=table_at(kind)).removed == 1
     after = [file.signature for file in opened_table(table_at(kind), "table").files(["id"])]
-    assert (len(after), sum(each in before for each in after)) == (3, 2)
+    assert (len(after), sum(file_path in before for file_path in after)) == (3, 2)
 
 
 def test_a_lance_table_as_its_own_target():
@@ -171,38 +171,40 @@ def test_a_lance_table_as_its_own_target():
     lance.dataset("t.lance").delete("id = 1")
     features = {"y": ("x", model.pipeline(2))}
 
-    def night(**expected):
+    def run_once(**expected):
         version, model.seen = version_of("lance"), 0
-        files = [each.metadata.files[0].path for each in lance.dataset("t.lance").get_fragments()]
+        files = [
+            fragment.metadata.files[0].path for fragment in lance.dataset("t.lance").get_fragments()
+        ]
         dry, report = (
-            ash.refresh("t.lance", lance.dataset("t.lance"), features, key="id", dry_run=each)
-            for each in (True, False)
+            ash.refresh("t.lance", lance.dataset("t.lance"), features, key="id", dry_run=is_dry)
+            for is_dry in (True, False)
         )
         assert dry == report
         assert {name: count for name, count in vars(report).items() if count} == expected
         assert version_of("lance") == version + ("computed" in expected)
         dataset, found = lance.dataset("t.lance"), read("t.lance")
         dataset.validate()
-        assert files == [each.metadata.files[0].path for each in dataset.get_fragments()]
+        assert files == [fragment.metadata.files[0].path for fragment in dataset.get_fragments()]
         scored = model.seen
         for name, (_, pipeline) in features.items():
             assert_same(found.select(name), pipeline(found["x"]).to_frame(name))
         return scored
 
-    assert night(added=4, computed=4) == 4
-    night(kept=4)
+    assert run_once(added=4, computed=4) == 4
+    run_once(kept=4)
     lance.dataset("t.lance").insert(pa.table({"id": [5], "x": fixed_lists(values[5:])}))
-    assert night(added=1, kept=4, computed=1) == 1
+    assert run_once(added=1, kept=4, computed=1) == 1
     lance.dataset("t.lance").update({"x": "[1.0, 1.0, 1.0]"}, where="id = 2")
     lance.dataset("t.lance").update({"y": "[9.0, 9.0, 9.0]"}, where="id = 0")
     lance.dataset("t.lance").update({"big": "'other'"}, where="id = 3")
-    assert night(changed=2, kept=3, computed=2) == 2
+    assert run_once(changed=2, kept=3, computed=2) == 2
     compact("lance")
-    night(kept=5)
+    run_once(kept=5)
     features["z"] = "x", P.top_k(1)
-    assert night(changed=5, computed=5) == 0
+    assert run_once(changed=5, computed=5) == 0
     features |= {"y": ("x", model.pipeline(3)), "z": ("x", P.sum())}
-    assert night(changed=5, computed=5) == 5
+    assert run_once(changed=5, computed=5) == 5
     with pytest.raises(ash.TensorError, match="no refresh wrote"):
         ash.refresh("t.lance", "t.lance", features | {"big": features["z"]}, key="id")
 
@@ -224,4 +226,4 @@ def test_a_golden_table(kind):
 def test_digests_are_murmur3():
     values = [np.random.default_rng(size).bytes(size) for size in range(70)]
     found = digests([pa.array(values)], np.full((1, 2), 7, "uint64"), len(values))
-    assert [each.tobytes() for each in found] == [mmh3.hash_bytes(each, 7) for each in values]
+    assert [digest.tobytes() for digest in found] == [mmh3.hash_bytes(value, 7) for value in values]

@@ -64,7 +64,7 @@ def test_a_module_that_was_captured_while_training_is_refused(form):
 
 
 @pytest.mark.parametrize("kind", [TimeFirst, Centred])
-@pytest.mark.parametrize("form", [each for each in FORMS if each != "program"])
+@pytest.mark.parametrize("form", [form for form in FORMS if form != "program"])
 def test_rows_that_mix_are_found_in_every_form(form, kind):
     with pytest.raises(ash.TensorError, match="change each other's results"):
         ash.predict(ROWS, FORMS[form](kind().eval()))

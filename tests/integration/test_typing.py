@@ -12,7 +12,7 @@ PROGRAM = ROOT / "tests" / "typing" / "chain.py"
 @pytest.mark.parametrize(
     "checker",
     [["mypy", "--strict"], ["pyright", "--pythonpath", sys.executable]],
-    ids=lambda each: each[0],
+    ids=lambda pair: pair[0],
 )
 def test_a_chain_of_verbs_checks_and_a_misspelt_one_does_not(checker):
     report = subprocess.run(
@@ -23,8 +23,8 @@ def test_a_chain_of_verbs_checks_and_a_misspelt_one_does_not(checker):
         timeout=600,
     )
     marked = {
-        at
-        for at, line in enumerate(PROGRAM.read_text().splitlines(), 1)
+        position
+        for position, line in enumerate(PROGRAM.read_text().splitlines(), 1)
         if line.endswith("# wrong")
     }
     assert {int(line) for line in re.findall(r"chain.py:(\d+).* error", report.stdout)} == marked, (

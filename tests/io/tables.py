@@ -108,7 +108,7 @@ def frame_of(rows):
     keys = list(rows)
     vectors = [rows[key][0] for key in keys]
     x = ash.from_numpy(
-        [each if each is None else np.array(each, "float32") for each in vectors],
+        [vector if vector is None else np.array(vector, "float32") for vector in vectors],
         spec=ash.TensorSpec("float32", 3),
     )
     return pl.DataFrame({"id": keys, "x": x, "note": [rows[key][1] for key in keys]})
@@ -125,28 +125,30 @@ def publish(kind, rows, random):
         .partition_by("file", include_key=False, as_dict=True)
     )
     if kind != "folder":
-        for at, part in enumerate(groups.values()):
-            ash.write_table(part, table_at(kind, "source"), mode="append" if at else "overwrite")
+        for position, part in enumerate(groups.values()):
+            ash.write_table(
+                part, table_at(kind, "source"), mode="append" if position else "overwrite"
+            )
         return table_at(kind, "source")
     Path("source").mkdir(exist_ok=True)
-    for at in range(3):  # Files that are the same are left alone.
-        file = Path(f"source/{at}.parquet")
-        if (at,) not in groups:
+    for position in range(3):  # Files that are the same are left alone.
+        file = Path(f"source/{position}.parquet")
+        if (position,) not in groups:
             file.unlink(missing_ok=True)
         elif (
             not file.exists()
-            or not pl.read_parquet(file).equals(groups[at,])
+            or not pl.read_parquet(file).equals(groups[position,])
             or random.random() < 0.2
         ):
-            groups[at,].write_parquet(file)
+            groups[position,].write_parquet(file)
     return "source"
 
 
-def check_nights(source, target, seed, nights=7, compact=lambda: None):
+def check_history(source, target, seed, run_count=7, compact=lambda: None):
     random, model, fresh = __import__("random").Random(seed), Model(), itertools.count(1)
     rows = {f"k'{n}\"" + "%" * (n % 3): ((n, 0, 0), "") for n in range(-20, 0)}
     before, factor, earlier_factor = {}, 1, None
-    for night in range(nights):
+    for run_number in range(run_count):
         for change in random.sample(
             [
                 "insert",
@@ -159,7 +161,7 @@ def check_nights(source, target, seed, nights=7, compact=lambda: None):
                 "nothing",
                 "nothing",
             ],
-            2 if night else 0,
+            2 if run_number else 0,
         ):
             key, new = random.choice(list(rows)), next(fresh)
             if change in ("insert", "update"):
@@ -185,12 +187,12 @@ def check_nights(source, target, seed, nights=7, compact=lambda: None):
         }
         features = {"y": ("x", model.pipeline(factor)), "total": ("x", P.sum())}
         job = partial(ash.refresh, features=features, key="id", columns=["note"])
-        version, model.seen = night and version_of(target), 0
+        version, model.seen = run_number and version_of(target), 0
         assert vars(job(publish(source, rows, random), table_at(target), dry_run=True)) == expected
-        assert (model.seen, night and version_of(target)) == (0, version)
+        assert (model.seen, run_number and version_of(target)) == (0, version)
         assert vars(job(publish(source, rows, random), table_at(target))) == expected
         assert model.seen == expected["computed"]
-        if night and target != "parquet":
+        if run_number and target != "parquet":
             assert version_of(target) == version + (kept < max(len(rows), len(before)))
         x = ash.col("x").tensor
         assert_same(
@@ -205,7 +207,7 @@ def check_photos(target, monkeypatch):
     photo_folder("photos", 5)
     look = {"look": ("image", P.decode(on_error="null").mean(["H", "W"]))}
 
-    def night():
+    def run_once():
         report = ash.refresh("photos", table_at(target), look)
         return (
             report.added,
@@ -216,25 +218,25 @@ def check_photos(target, monkeypatch):
             report.nulled,
         )
 
-    def quiet_night():
+    def run_with_nothing_new():
         version = version_of(target)
         with monkeypatch.context() as patch:
             patch.setattr("arrowshape.io.readers.image_files.read_file", pytest.fail)
-            assert night()[:3] == (0, 0, 0)
+            assert run_once()[:3] == (0, 0, 0)
         assert version_of(target) == version
 
-    assert night() == (5, 0, 0, 0, 5, [])
-    quiet_night()
+    assert run_once() == (5, 0, 0, 0, 5, [])
+    run_with_nothing_new()
     version = version_of(target)
     os.utime("photos/00001.png")
-    assert (night(), version_of(target)) == ((0, 0, 0, 5, 0, []), version)
-    quiet_night()
+    assert (run_once(), version_of(target)) == ((0, 0, 0, 5, 0, []), version)
+    run_with_nothing_new()
     Path("photos/sub").mkdir()
     Path("photos/00002.png").rename("photos/sub/it's.png")
     Path("photos/00003.png").write_bytes(file_of(np.full((2, 2, 3), 7, "uint8")))
     Path("photos/bad.png").write_bytes(b"no image")
-    assert night() == (2, 1, 1, 3, 2, ["bad.png"])
-    quiet_night()
+    assert run_once() == (2, 1, 1, 3, 2, ["bad.png"])
+    run_with_nothing_new()
     found = dict(
         read(table_at(target), "path").select("path", ash.col("look").tensor.take("R")).rows()
     )

@@ -34,11 +34,11 @@ def shard(path, members=MEMBERS):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_shard_is_a_folder_in_its_own_order(tmp_path, kind):
-    first, second = (shard(tmp_path / f"{at}.{kind}") for at in range(2))
+    first, second = (shard(tmp_path / f"{position}.{kind}") for position in range(2))
     rows = [
         row
-        for each in (first, second)
-        for row in [(f"{each}/b/é.JPG", b"b" * 700), (f"{each}/a.png", b"a")]
+        for archive_path in (first, second)
+        for row in [(f"{archive_path}/b/é.JPG", b"b" * 700), (f"{archive_path}/a.png", b"a")]
     ]
     assert ash.scan_images(first).collect().rows() == rows[:2]
     both = ash.scan_images(tmp_path / f"*.{kind}")
@@ -77,8 +77,8 @@ def test_every_picture_is_a_row_whether_or_not_it_can_be_read(tmp_path):
 NOISE = {f"{n}.jpg": np.random.default_rng(n).bytes(3000) for n in range(30)}
 
 
-def flipped(data, at, bits=1):
-    return data[:at] + bytes([data[at] ^ bits]) + data[at + 1 :]
+def flipped(data, position, bits=1):
+    return data[:position] + bytes([data[position] ^ bits]) + data[position + 1 :]
 
 
 @pytest.mark.parametrize(
@@ -121,7 +121,7 @@ def test_links_in_a_compressed_tar_give_what_they_lead_to(tmp_path):
 @pytest.mark.parametrize("kind", ["tar", "tar.gz", "zip"])
 def test_scans_and_jobs_read_labels_beside_pictures(tmp_path, monkeypatch, kind):
     monkeypatch.chdir(tmp_path)
-    red, blue = (file_of(Image.new("RGB", (2, 2), each)) for each in ("red", "blue"))
+    red, blue = (file_of(Image.new("RGB", (2, 2), colour)) for colour in ("red", "blue"))
     shard(Path(f"0.{kind}"), {"a.cls": b"3", "a.png": red, "b.png": blue, "a.txt": b"far"})
     Path("c.png").write_bytes(red)
     Path("c.cls").write_bytes(b"5")

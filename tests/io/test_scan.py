@@ -23,10 +23,10 @@ PATHS = [str(Path("photos", name)) for name in NAMES]
 @pytest.fixture(autouse=True)
 def _photos(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for at, name in enumerate([*NAMES, ".hidden.png", ".cache/d.png", "notes.txt"]):
+    for position, name in enumerate([*NAMES, ".hidden.png", ".cache/d.png", "notes.txt"]):
         path = Path("photos", name)
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(file_of(photo(20 + at, 30)))
+        path.write_bytes(file_of(photo(20 + position, 30)))
 
 
 def test_images_come_in_order_of_path():

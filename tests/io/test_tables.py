@@ -43,7 +43,7 @@ def test_kills_and_a_full_disk_leave_the_old_table_or_the_new(check):
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("source", ["frame", "stream", "folder", "parquet"])
 def test_a_refresh_equals_a_first_run(source, seed):
-    tables.check_nights(source, "parquet", seed, 10)
+    tables.check_history(source, "parquet", seed, 10)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="a touch is remembered in a file's attribute")
@@ -115,8 +115,8 @@ def test_shards_globs_and_arrays_have_paths_within_their_folder():
         ash.refresh(source, "photos/t.parquet", size)
         assert read("photos/t.parquet", "path").rows() == [(path, 32) for path in paths]
     Path("scans").mkdir()
-    for at in (1, 2, 3):
-        np.save(f"scans/{at}.npy", np.full((2, 2), at))
+    for position in (1, 2, 3):
+        np.save(f"scans/{position}.npy", np.full((2, 2), position))
         assert ash.refresh("scans", "t.parquet", {"top": ("volume", P.max())}).computed == 1
     assert read("t.parquet", "path").rows() == [("1.npy", 1), ("2.npy", 2), ("3.npy", 3)]
 
@@ -143,7 +143,8 @@ def test_the_command(capsys):
 def test_digests_go_by_values_alone():
     def of(column):
         return [
-            each.tobytes() for each in digests([column], np.zeros((1, 2), "uint64"), len(column))
+            digest.tobytes()
+            for digest in digests([column], np.zeros((1, 2), "uint64"), len(column))
         ]
 
     values = [[1, 2], None, [], [1, None], [1, 0], [None], [0], [1, 2]]

@@ -22,7 +22,7 @@ def _in_a_folder(tmp_path, monkeypatch):
 
 @windows
 def test_a_missing_drive():
-    drive = next(f"{each}:\\" for each in "QRSTUV" if not Path(f"{each}:\\").exists())
+    drive = next(f"{letter}:\\" for letter in "QRSTUV" if not Path(f"{letter}:\\").exists())
     for job in (("raw", f"{drive}out"), ("raw/a.npy", f"{drive}a.parquet")):
         with pytest.raises(ash.TensorError, match="no such drive"):
             ash.transform_file(*job, FLIP)
@@ -36,7 +36,9 @@ def test_a_target_that_is_open_elsewhere_stays_whole():
         with pytest.raises(ash.TensorError, match="open in another program"):
             ash.transform_file("raw", "out", {"t": ash.Pipeline().abs()}, sync=True)
     assert [
-        each.read_bytes() for each in Path().rglob("*") if each.suffix in (".parquet", ".tmp")
+        file_path.read_bytes()
+        for file_path in Path().rglob("*")
+        if file_path.suffix in (".parquet", ".tmp")
     ] == [before]
 
 
@@ -53,7 +55,7 @@ def test_a_source_renamed_to_another_case_keeps_its_rows():
     ash.transform_file("raw", "out", FLIP, sync=True)
     Path("raw/a.npy").rename("raw/A.npy")
     ash.transform_file("raw", "out", FLIP, sync=True)
-    assert [each.name.lower() for each in Path("out").iterdir()] == ["a.parquet"]
+    assert [file_path.name.lower() for file_path in Path("out").iterdir()] == ["a.parquet"]
 
 
 def test_a_glob_gives_a_folders_order():
@@ -63,4 +65,4 @@ def test_a_glob_gives_a_folders_order():
         Path("photos", name).write_bytes(file_of(photo(2, 2)))
     for source in ("photos", "photos/**/*.png"):
         paths = ash.scan_images(source).collect()["path"]
-        assert [Path(each).relative_to("photos").as_posix() for each in paths] == names
+        assert [Path(path).relative_to("photos").as_posix() for path in paths] == names

@@ -56,7 +56,7 @@ def test_uneven_picks_with_constants(kernels, shape, axis):
         np.random.default_rng(0).integers(0, count, count + 1),
         np.arange(count, dtype="float32"),
     )
-    dims = ["C" if each == axis else f"x{each}" for each in range(len(shape))]
+    dims = ["C" if position == axis else f"x{position}" for position in range(len(shape))]
     result = P.retype(dims=dims).normalize(mean=mean).reorder_channels(order)(values)
     expected = values - mean.reshape([-1 if name == "C" else 1 for name in dims])
     np.testing.assert_array_equal(result, expected.take(order, axis + 1))
@@ -99,9 +99,9 @@ def edge_values(dtype):
     return np.concatenate([floats, np.nextafter(floats, np.dtype(dtype).type(0))])
 
 
-CASTS = [("float32", each) for each in NUMBER_TYPES] + [
-    *(("float64", each) for each in ("float16", "int64", "uint64")),
-    *(("int64", each) for each in ("float16", "float32", "uint64", "int8", "bool")),
+CASTS = [("float32", kind) for kind in NUMBER_TYPES] + [
+    *(("float64", target_type) for target_type in ("float16", "int64", "uint64")),
+    *(("int64", target_type) for target_type in ("float16", "float32", "uint64", "int8", "bool")),
     *(
         ("uint64", "float32"),
         ("uint8", "int8"),

@@ -74,7 +74,7 @@ def test_the_next_batch_is_sent_while_the_model_runs(monkeypatch):
 
     def send(self, feeds):
         with changed:
-            sent.extend(each[0, 0] for each in feeds.values() if not is_a_trial())
+            sent.extend(port[0, 0] for port in feeds.values() if not is_a_trial())
             changed.notify_all()
         return feeds
 

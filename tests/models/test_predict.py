@@ -26,7 +26,9 @@ class Recorder:
 def test_batches_span_chunks_and_pass_over_null_rows():
     model, column = Recorder(), ash.from_numpy([*pixels(3), None, *pixels(4)])
     result = ash.predict(
-        pa.chunked_array([column[at : at + 2] for at in range(0, 8, 2)]), model, batch_size=3
+        pa.chunked_array([column[position : position + 2] for position in range(0, 8, 2)]),
+        model,
+        batch_size=3,
     )
     assert [shape[0] for shape in model.shapes] == [3, 3, 1]
     assert rows_of(result) == [*(pixels(3) * 2.0).tolist(), None, *(pixels(4) * 2.0).tolist()]
@@ -61,7 +63,7 @@ def test_verbs_on_both_sides_share_its_callback(engine):
 def describe(vector, weight, name):
     return {
         "sum": vector.sum(1) * weight,
-        "name": [each.upper() for each in name],
+        "name": [letter.upper() for letter in name],
         "turned": -vector.T,
     }
 

@@ -69,11 +69,11 @@ def test_metadata_is_format_1():
 def test_types_with_other_labels_do_not_mix():
     assert HWC.to_arrow() != BGR.to_arrow()
     assert len({HWC.to_arrow(), HWC.to_arrow(), BGR.to_arrow()}) == 2
-    tables = [pa.table({"t": images(channels=each)}) for each in ("RGB", "BGR")]
+    tables = [pa.table({"t": images(channels=order)}) for order in ("RGB", "BGR")]
     with pytest.raises(pa.ArrowInvalid):
         pa.concat_tables(tables)
     with pytest.raises(pl.exceptions.PolarsError):
-        pl.concat([pl.from_arrow(each) for each in tables])
+        pl.concat([pl.from_arrow(table) for table in tables])
 
 
 def _write_ipc(table, file):

@@ -68,7 +68,7 @@ def test_quantize_saturates_every_type(source, target):
 def test_large_pictures_are_resized_as_pillow_does(kernels, size):
     values = pixels(3, (150, 170, 3))
     expected = np.stack(
-        [Image.fromarray(each).resize(size[::-1], Image.BICUBIC) for each in values]
+        [Image.fromarray(value).resize(size[::-1], Image.BICUBIC) for value in values]
     )
     resize = P.retype(dims="HWC").resize(H=size[0], W=size[1], filter="bicubic")
     assert np.array_equal(resize(values), expected)
@@ -92,7 +92,7 @@ def test_rows_that_an_op_makes_large_are_cut_again_in_order():
     grown = pl.col("t").tensor.retype(dims="HW").tensor.crop(H=(0, side // side))
     grown = grown.tensor.resize(H=side, W=side, filter="nearest").tensor.cast("float64")
     totals = frame.select(grown.tensor.add("side").tensor.sum())["t"].to_list()
-    assert totals == [(at + n) * n * n for at, n in enumerate(sides)]
+    assert totals == [(position + n) * n * n for position, n in enumerate(sides)]
 
 
 def test_a_bad_picture_is_named_by_its_own_row_after_decoding():
@@ -119,7 +119,7 @@ def test_a_named_size_of_one_is_repeated_along_a_variable_size():
     rows, column = ragged([(2, 3), (4, 3)], "float32", dims=["time", "mel"])
     once = pixels(2, (1, 3), "float32", seed=5)
     frame = pl.DataFrame({"t": column, "once": ash.from_numpy(once, dims=["time", "mel"])})
-    expected = [(row - each).tolist() for row, each in zip(rows, once, strict=True)]
+    expected = [(row - subtracted).tolist() for row, subtracted in zip(rows, once, strict=True)]
     assert rows_of(frame.select(pl.col("t").tensor.sub("once"))["t"]) == expected
 
 
@@ -134,7 +134,9 @@ def test_dot_of_two_columns_checks_labels_and_shapes():
     def dot(first, second):
         return pl.DataFrame({"a": first, "b": second}).select(pl.col("a").tensor.dot("b"))["a"]
 
-    rgb, bgr = (ash.from_numpy(np.ones((1, 3)), dims="C", channels=each) for each in ("RGB", "BGR"))
+    rgb, bgr = (
+        ash.from_numpy(np.ones((1, 3)), dims="C", channels=order) for order in ("RGB", "BGR")
+    )
     assert dot(rgb, rgb).to_list() == [3]
     with pytest.raises(ash.TensorError, match="labels"):
         dot(rgb, bgr)

@@ -270,7 +270,7 @@ def test_spec_json(text):
     return spec is not None
 
 
-EVERY_VERB = st.sampled_from(sorted(name for name, each in VERBS.items() if not each.unsaved)).map(
+EVERY_VERB = st.sampled_from(sorted(name for name, verb in VERBS.items() if not verb.unsaved)).map(
     lambda verb: {"verb": verb, **VALID_ARGUMENTS.get(verb, {})}
 )
 

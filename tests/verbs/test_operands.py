@@ -191,9 +191,9 @@ def test_rows_that_do_not_fit_are_errors_or_null(kind, engine):
     good, bad = MISFITS[kind]
     dtype = {"lists": pl.List(pl.Int8), "nested": pl.List(pl.List(pl.Int8))}.get(kind)
     spec = ash.TensorSpec("int8", (2, 3))
-    for each in bad:
+    for bad_column in bad:
         with pytest.raises(ash.TensorError, match='Row 1 .*on_error="null"'):
-            pl.Series([good, each], dtype=dtype).tensor.retype(spec)
+            pl.Series([good, bad_column], dtype=dtype).tensor.retype(spec)
     frame = pl.Series("x", [good, *bad, None, good], dtype).to_frame()
     found = select(frame, X.retype(spec, on_error="null"), engine)["x"]
     assert rows_of(found) == [GOOD.tolist(), *[None] * (len(bad) + 1), GOOD.tolist()]
@@ -213,7 +213,7 @@ def test_misfits_are_nulled_after_other_steps_too():
 def test_cells_of_any_sizes_only_nulls_and_odd_numbers():
     rows = [np.ones((2, 3), ">f4"), np.zeros((1, 5), "<f4")]
     found = pl.Series([*map(npy, rows)]).tensor.retype(ash.TensorSpec("float32", (None, None)))
-    assert rows_of(found) == [each.tolist() for each in rows]
+    assert rows_of(found) == [row.tolist() for row in rows]
     for shape in (2, [None]):
         assert pl.Series([None]).tensor.retype(ash.TensorSpec("int8", shape)).to_list() == [None]
     odd = pl.Series(["[-Infinity, null, 1e-3]", "[1e39, 0, 0]"]).tensor.retype(
@@ -232,7 +232,7 @@ def test_the_advice_for_text_and_nulls_works(column):
 def test_from_numpy_with_a_spec_makes_batches_agree():
     spec = ash.TensorSpec("float64", (None, 2), "TC")
     batches = [[np.ones((1, 2))], [None], np.ones((2, 3, 2)), [np.ones((1, 2)), np.ones((4, 2))]]
-    assert {ash.from_numpy(each, spec=spec).type for each in batches} == {spec.to_arrow()}
+    assert {ash.from_numpy(batch, spec=spec).type for batch in batches} == {spec.to_arrow()}
     assert rows_of(ash.from_numpy(batches[2], spec=spec)) == batches[2].tolist()
     with pytest.raises(ash.TensorError, match="spec is"):
         ash.from_numpy(np.ones((1, 2, 3)), spec=spec)

@@ -63,8 +63,8 @@ def test_resize_weighs_colours_by_alpha_as_pillow_does(kernels, mode, filter):
     column = ash.from_numpy(rows, dims="HWC", channels=mode)
     for height, width in ((9, 4), (20, 11), (9, 11)):
         wanted = [
-            Image.fromarray(each).resize((width, height), Image.Resampling[filter.upper()])
-            for each in rows
+            Image.fromarray(row).resize((width, height), Image.Resampling[filter.upper()])
+            for row in rows
         ]
         for before in (P, P.retype((None, None, len(mode))).permute("CHW").flip("C")):
             found = (
@@ -85,7 +85,8 @@ def test_a_resized_mask_has_no_new_class():
     mask = np.uint8([0, 15])[CLEAR[..., :1] % 2]
     found = ash.to_numpy(P.resize(H=5, W=4)(images(mask, "P")))
     wanted = [
-        Image.fromarray(each[..., 0]).convert("P").resize((4, 5), Image.BILINEAR) for each in mask
+        Image.fromarray(row_mask[..., 0]).convert("P").resize((4, 5), Image.BILINEAR)
+        for row_mask in mask
     ]
     np.testing.assert_array_equal(found[..., 0], wanted)
 
@@ -93,9 +94,18 @@ def test_a_resized_mask_has_no_new_class():
 @pytest.mark.parametrize("copies", [1, 12])
 def test_a_png_with_a_flipped_bit_gives_no_wrong_pixels(kernels, copies):
     good = file_of(right := pixels(1, (20, 20, 3))[0] // 2)
-    places = [(at, 1 << bit) for at in range(len(good) - 40, len(good) - 12) for bit in range(8)]
-    files = [good[:at] + bytes([good[at] ^ bit]) + good[at + 1 :] for at, bit in places]
-    pieces = (pl.Series(files[at : at + copies]) for at in range(0, len(files), copies))
+    places = [
+        (position, 1 << bit)
+        for position in range(len(good) - 40, len(good) - 12)
+        for bit in range(8)
+    ]
+    files = [
+        good[:position] + bytes([good[position] ^ bit]) + good[position + 1 :]
+        for position, bit in places
+    ]
+    pieces = (
+        pl.Series(files[position : position + copies]) for position in range(0, len(files), copies)
+    )
     rows = [row for piece in pieces for row in rows_of(piece.tensor.decode(on_error="null"))]
     assert all(row in (None, right.tolist()) for row in rows)
     assert None in rows

@@ -75,7 +75,7 @@ def test_a_value_range_and_captions():
 
 def test_ragged_rows_keep_their_proportions():
     column = pl.Series(ash.from_numpy([CAT[:100], CAT[:, :50]], dims="HWC"))
-    for each in (column, column.tensor.encode()):
-        sheet = np.asarray(each.tensor.preview())
+    for given in (column, column.tensor.encode()):
+        sheet = np.asarray(given.tensor.preview())
         np.testing.assert_array_equal(sheet[4:104, 4:228], CAT[:100])
         np.testing.assert_array_equal(sheet[4:228, 232:282], CAT[:, :50])

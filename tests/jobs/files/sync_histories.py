@@ -1,4 +1,4 @@
-"""Random nights of a feature store, in any file system, with a job that may be killed."""
+"""Random histories of a feature store, in any file system, with a job that may be killed."""
 
 import itertools
 import multiprocessing
@@ -48,7 +48,7 @@ class Store:
 
     def expected(self):
         return {
-            name: [[each * self.scale, self.scale] for each in ids]
+            name: [[row_id * self.scale, self.scale] for row_id in ids]
             for name, ids in self._files.items()
         }
 
@@ -64,7 +64,7 @@ class Store:
     def listing(self):
         found = self.filesystem.get_file_info(FileSelector(self.root, recursive=True))
         return sorted(
-            posixpath.relpath(f"/{each.path}", f"/{self.root}") for each in found if each.is_file
+            posixpath.relpath(f"/{info.path}", f"/{self.root}") for info in found if info.is_file
         )
 
     def check_synced(self):
@@ -74,7 +74,7 @@ class Store:
     def _write(self, name, ids):
         path = f"{self.root}/raw/{name}"
         self.filesystem.create_dir(posixpath.dirname(path))
-        rows = pa.array([[each, 1] for each in ids], pa.list_(pa.float32()))
+        rows = pa.array([[row_id, 1] for row_id in ids], pa.list_(pa.float32()))
         with self.filesystem.open_output_stream(path) as file:
             pq.write_table(pa.table({"x": rows}), file)
         self._files[name] = ids
@@ -84,10 +84,10 @@ class Store:
         return self._files.pop(name)
 
 
-def live(store, run, nights):
+def live(store, run, run_count):
     """`run(scale, kill_at)` says if the job finished. Give the number of kills."""
     kills = 0
-    for _ in range(nights):
+    for _ in range(run_count):
         store.live_a_day()
         before, after = store.target(), store.expected()
         if not run(store.scale, store.random.randint(1, 14)):

@@ -88,14 +88,17 @@ def test_codecs_logical_types_filters_and_the_order_that_still_holds():
         **options,
     )
     before = pq.read_metadata("in.parquet")
-    for at in range(5):
+    for position in range(5):
         assert (
-            after.row_group(0).column(at).compression == before.row_group(0).column(at).compression
+            after.row_group(0).column(position).compression
+            == before.row_group(0).column(position).compression
         )
-        assert after.schema.column(at).equals(before.schema.column(at)) == (at != 1)
-    assert [after.row_group(at).sorting_columns for at in range(after.num_row_groups)] == [
-        (pq.SortingColumn(0),)
-    ] * 2
+        assert after.schema.column(position).equals(before.schema.column(position)) == (
+            position != 1
+        )
+    assert [
+        after.row_group(position).sorting_columns for position in range(after.num_row_groups)
+    ] == [(pq.SortingColumn(0),)] * 2
     assert after.row_group(0).column(0).bloom_filter_offset
 
 

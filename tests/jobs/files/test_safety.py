@@ -128,9 +128,9 @@ def test_an_output_is_no_more_open_than_its_source(monkeypatch, has_unnamed_file
     }
     earlier = os.umask(0o022)
     try:
-        for name, each in modes.items():
+        for name, permissions in modes.items():
             put(f"raw/{name}", 1)
-            Path("raw", name).chmod(each)
+            Path("raw", name).chmod(permissions)
         Path("raw/hid").chmod(0o700)
         sync()
     finally:
@@ -161,7 +161,7 @@ def test_paths_follow_a_photo_folder_that_moves():
     ash.transform_file("inbox", "means.parquet", job, sync=True, columns=[])
     Path("inbox").rename("archive")
     ash.transform_file("archive", "out.parquet", job, sync=True)
-    assert all(Path(each).exists() for each in pl.read_parquet("out.parquet")["path"])
+    assert all(Path(file_path).exists() for file_path in pl.read_parquet("out.parquet")["path"])
     assert ash.transform_file("archive", "means.parquet", job, sync=True, columns=[]).rows == 0
 
 
@@ -186,12 +186,12 @@ def test_no_message_prints_a_secret(uri, capsys):
 def test_a_folder_of_arrays_needs_a_choice_of_rows():
     Path("raw").mkdir()
     volumes = [np.full((depth, 2, 3), depth, "i2") for depth in (4, 5, 6)]
-    for at, volume in enumerate(volumes):
-        np.save(f"raw/{at}.npy", volume)
+    for position, volume in enumerate(volumes):
+        np.save(f"raw/{position}.npy", volume)
     with pytest.raises(ash.TensorError, match='rows="files" or rows="first_axis"'):
         ash.transform_file("raw", "out", DOUBLE)
     assert ash.transform_file("raw", "out", DOUBLE, rows="first_axis").rows == 15
     assert ash.transform_file("raw", "one.parquet", DOUBLE, rows="files").rows == 3
     result = pl.read_parquet("one.parquet")["x"]
     assert ash.spec_of(result).shape == (None, 2, 3)
-    assert rows_of(result) == [(2 * each).tolist() for each in volumes]
+    assert rows_of(result) == [(2 * volume).tolist() for volume in volumes]

@@ -141,7 +141,9 @@ def test_npz_arrays_are_columns(save, capsys):
         "name": list("abcde"),
         "label": [0, 1, 2, 3, 4],
     }
-    assert [(each["name"], each["bytes"]) for each in inspected(capsys, "a.npz")[0]["columns"]] == [
+    assert [
+        (entry["name"], entry["bytes"]) for entry in inspected(capsys, "a.npz")[0]["columns"]
+    ] == [
         ("t", 360),
         ("test", 144),
     ]

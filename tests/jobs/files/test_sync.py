@@ -1,4 +1,4 @@
-"""A folder job that runs every night."""
+"""A folder job that runs again and again."""
 
 import os
 import shutil
@@ -32,7 +32,7 @@ def _in_a_folder(tmp_path, monkeypatch):
 
 def put(name, *ids, **others):
     Path(name).parent.mkdir(parents=True, exist_ok=True)
-    columns = {"id": ids, "x": [[float(each), 1.0] for each in ids]} | others
+    columns = {"id": ids, "x": [[float(row_id), 1.0] for row_id in ids]} | others
     pq.write_table(pa.table(columns), name, compression="none")
 
 
@@ -41,7 +41,7 @@ def sync(pipelines=DOUBLE, **options):
 
 
 def names(paths):
-    return [Path(each).relative_to(Path.cwd()).as_posix() for each in paths]
+    return [Path(path).relative_to(Path.cwd()).as_posix() for path in paths]
 
 
 def firsts():
@@ -49,7 +49,7 @@ def firsts():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_random_nights(tmp_path, seed):
+def test_random_histories(tmp_path, seed):
     store = sync_histories.Store(LocalFileSystem(), tmp_path.as_posix(), seed)
     for _ in range(12):
         store.live_a_day()
@@ -59,15 +59,15 @@ def test_random_nights(tmp_path, seed):
 
 @posix
 @pytest.mark.parametrize("seed", range(2))
-def test_random_nights_with_kills(tmp_path, seed):
+def test_random_histories_with_kills(tmp_path, seed):
     store = sync_histories.Store(LocalFileSystem(), str(tmp_path), seed)
     with sync_histories.killable_jobs(str(tmp_path / "raw"), str(tmp_path / "out")) as run:
         assert sync_histories.live(store, run, 40) >= 8
 
 
 def test_the_report_and_the_dry_run(capsys):
-    for at, name in enumerate(["kept", "restated", "day=1/gone"]):
-        put(f"raw/{name}.parquet", at)
+    for position, name in enumerate(["kept", "restated", "day=1/gone"]):
+        put(f"raw/{name}.parquet", position)
     line = ["apply", "raw", "out", "--column", "x", "--retype", "2", "--sync"]
     assert main(line) == 0
     shutil.rmtree("raw/day=1")
@@ -75,8 +75,8 @@ def test_the_report_and_the_dry_run(capsys):
     put("raw/new.parquet", 5)
     before, _ = listing(Path("out")), capsys.readouterr()
     assert main([*line, "--dry-run"]) == 0
-    said = [each.split(" ", 1) for each in capsys.readouterr().out.splitlines()]
-    listed = [(each[0], *names(each[1:])) for each in said if each[0] in ("write", "remove")]
+    said = [line.split(" ", 1) for line in capsys.readouterr().out.splitlines()]
+    listed = [(words[0], *names(words[1:])) for words in said if words[0] in ("write", "remove")]
     assert listed == [
         ("write", "out/new.parquet"),
         ("write", "out/restated.parquet"),
@@ -131,7 +131,7 @@ def test_a_source_that_is_empty_or_not_mounted_removes_nothing(lose):
     assert firsts() == [2]
 
 
-def test_a_bad_night_removes_nothing():
+def test_a_bad_run_removes_nothing():
     put("raw/a.parquet", 1)
     sync()
     Path("raw/a.parquet").unlink()
@@ -167,12 +167,12 @@ def test_a_change_that_keeps_the_size_and_the_time_is_seen():
 
 
 @linux
-def test_a_night_with_nothing_new_reads_next_to_nothing():
+def test_a_run_with_nothing_new_reads_next_to_nothing():
     def share_read():
         before = int(Path("/proc/self/io").read_text().split()[1])
         assert sync().written == []
         read = int(Path("/proc/self/io").read_text().split()[1]) - before
-        return read / sum(each.stat().st_size for each in Path("raw").iterdir())
+        return read / sum(file.stat().st_size for file in Path("raw").iterdir())
 
     for day in range(3):
         put(f"raw/{day}.parquet", 1, other=[np.random.default_rng(day).bytes(3_000_000)])
@@ -180,7 +180,7 @@ def test_a_night_with_nothing_new_reads_next_to_nothing():
     assert share_read() < 0.05
     shutil.move("raw", "restored")
     shutil.copytree("restored", "raw")
-    assert share_read() >= 1  # Only their contents can vouch for copies.
+    assert share_read() >= 1  # Only their contents can validate copies.
     try:
         os.setxattr("raw", "user.test", b"")
     except OSError:

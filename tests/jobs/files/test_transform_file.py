@@ -113,7 +113,9 @@ def test_strings_beside_a_huge_batch_are_written_once(tmp_path):
 
 
 def test_changing_dictionaries_need_a_format_that_holds_them(tmp_path):
-    kinds = pa.chunked_array([pa.array(list(each)).dictionary_encode() for each in ("xyx", "zz")])
+    kinds = pa.chunked_array(
+        [pa.array(list(letters)).dictionary_encode() for letters in ("xyx", "zz")]
+    )
     source = write(pa.table({"t": images(), "kind": kinds}), tmp_path / "in.arrows")
     with pytest.raises(ash.TensorError, match=r"\.arrows holds any column"):
         ash.transform_file(source, tmp_path / "out.arrow", FLIP)

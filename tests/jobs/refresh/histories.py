@@ -136,8 +136,8 @@ class History:
 
     def with_value(self, row, name, value):
         column = pa.array([value], getattr(row[name].type, "storage_type", row[name].type))
-        at = row.column_names.index(name)
-        return row.set_column(at, row.field(at), column.cast(row[name].type))
+        position = row.column_names.index(name)
+        return row.set_column(position, row.field(position), column.cast(row[name].type))
 
     def add_rows(self):
         rows = self.new_rows([next(self.numbers) for _ in range(self.random.randint(1, 4))])

@@ -142,8 +142,8 @@ def test_a_bad_file_is_an_error_or_a_null(monkeypatch, kind, is_lenient):
 )
 def test_a_mutated_file_is_a_bad_row_or_pillows_picture(kind, changes):
     data = bytearray(FILES[kind])
-    for at, value in changes:
-        data[at % len(data)] = value
+    for position, value in changes:
+        data[position % len(data)] = value
     corner = P.decode(on_error="null", orient=False, background=None).pad(
         H=40, W=60, truncate=True
     )(pa.array([bytes(data)]))
@@ -182,7 +182,7 @@ def test_verbs_that_meet_image_files_say_to_decode():
 
 def test_encode_follows_names_and_labels():
     files = P.reorder_channels("BGR").permute("WCH").encode()(images())
-    np.testing.assert_array_equal([opened(each) for each in files.to_pylist()], pixels())
+    np.testing.assert_array_equal([opened(file) for file in files.to_pylist()], pixels())
     np.testing.assert_array_equal(
         ash.to_numpy(P.encode().decode().retype((4, 6, 3))(images())), pixels()
     )
@@ -241,12 +241,12 @@ def test_huge_pictures_are_refused_in_little_memory(tmp_path):
 def test_small_and_large_pictures_in_one_block_keep_their_rows(mode, channels):
     sizes = [(9, 7), (150, 250), (9, 7), (140, 260), (150, 250), (8, 7), (9, 7)]
     pictures = [
-        Image.fromarray(pixels(1, (*size, 4), seed=at)[0]).convert(mode)
-        for at, size in enumerate(sizes)
+        Image.fromarray(pixels(1, (*size, 4), seed=position)[0]).convert(mode)
+        for position, size in enumerate(sizes)
     ]
     files = [
-        file_of(each, "JPEG" if at % 3 and mode != "RGBA" else "PNG")
-        for at, each in enumerate(pictures)
+        file_of(image, "JPEG" if position % 3 and mode != "RGBA" else "PNG")
+        for position, image in enumerate(pictures)
     ]
     decoded = pl.Series(files).tensor.decode(channels=channels)
     for file, found in zip(files, ash.iter_numpy(decoded), strict=True):
@@ -283,10 +283,14 @@ def test_the_quick_decoders_miss_no_orientation(format, order, orientation):
 def test_thumbnails_that_start_alike_are_each_their_own(kernels, format, mode, channels):
     mode = "RGB" if (mode, format) == ("RGBA", "JPEG") else mode
     stacks = pixels(40, (6, 9, 4)), pixels(40, (9, 6, 4), seed=1)
-    files = [file_of(Image.fromarray(stacks[at % 2][at]).convert(mode), format) for at in range(40)]
-    opened = (on_white(each).convert(channels.replace("BGR", "RGB")) for each in files)
+    files = [
+        file_of(Image.fromarray(stacks[position % 2][position]).convert(mode), format)
+        for position in range(40)
+    ]
+    opened = (on_white(file).convert(channels.replace("BGR", "RGB")) for file in files)
     expected = [
-        np.atleast_3d(each)[..., :: -1 if channels == "BGR" else 1].tolist() for each in opened
+        np.atleast_3d(image_pixels)[..., :: -1 if channels == "BGR" else 1].tolist()
+        for image_pixels in opened
     ]
     files[10], expected[10] = files[10][:-40], None
     if format == "PNG":  # An orientation may come after the pixels.

@@ -25,7 +25,7 @@ def listed(rows):
 
 def each_row(twin, *columns):
     return listed(
-        None if any(each is None for each in row) else twin(*row)
+        None if any(item is None for item in row) else twin(*row)
         for row in zip(*columns, strict=True)
     )
 
@@ -37,7 +37,7 @@ def integers(low, high):
 
 
 def with_integers(frame, **columns):
-    return frame.with_columns(pl.Series(name, each, pl.Int32) for name, each in columns.items())
+    return frame.with_columns(pl.Series(name, column, pl.Int32) for name, column in columns.items())
 
 
 @given(SHAPES, integers(0, 2), integers(2, 5), integers(1, 7), st.sampled_from(ENGINES))
@@ -67,17 +67,17 @@ def test_resize_by_row(shapes, height, width, engine):
 def test_take_by_row(shapes, index, engine):
     rows, frame = pictures(shapes)
     result = select(with_integers(frame, at=index), X.take(pl.col("at"), axis="W"), engine)
-    assert rows_of(result["x"]) == each_row(lambda x, at: x[:, at], rows, index)
+    assert rows_of(result["x"]) == each_row(lambda x, position: x[:, position], rows, index)
 
 
 def test_arguments_by_row_move_null_elements_and_strings():
     words = pl.Series([["a", None, "c"], ["d", "e", "f"]]).tensor.retype(3, dims="T")
     numbers = pl.Series([[1, None, 3], [4, 5, 6]]).tensor.retype(3, dims="T")
-    at = pl.Series([1, 2])
-    assert words.tensor.take(pl.lit(at)).to_list() == [None, "f"]
-    assert numbers.tensor.take(pl.lit(at)).to_list() == [None, 6]
-    assert words.tensor.crop(T=(at, 3)).tensor.to_list().to_list() == [[None, "c"], ["f"]]
-    assert numbers.tensor.crop(T=(at, 3)).tensor.to_list().to_list() == [[None, 3], [6]]
+    position = pl.Series([1, 2])
+    assert words.tensor.take(pl.lit(position)).to_list() == [None, "f"]
+    assert numbers.tensor.take(pl.lit(position)).to_list() == [None, 6]
+    assert words.tensor.crop(T=(position, 3)).tensor.to_list().to_list() == [[None, "c"], ["f"]]
+    assert numbers.tensor.crop(T=(position, 3)).tensor.to_list().to_list() == [[None, 3], [6]]
 
 
 def test_boxes_of_files_are_cropped_and_resized_in_one_callback():

@@ -67,7 +67,7 @@ def test_nulls_are_skipped_as_polars_skips_them(engine):
         x=pl.Series(fixed_lists(values, np.arange(60) % 7 == 0, missing)),
         w=pl.when(pl.col("key") != 4).then("w"),
     )
-    w, places = pl.col("w"), [pl.col("x").arr.get(at) for at in range(3)]
+    w, places = pl.col("w"), [pl.col("x").arr.get(position) for position in range(3)]
     pairs = [
         (getattr(X, f"{name}_rows")(), getattr(pl.Expr, name))
         for name in ("mean", "sum", "min", "max")
@@ -177,11 +177,11 @@ def test_along_rows_is_polars_on_each_place(function, storage, engine):
     column = stored(pixels(12, (2, 2), "float32"), storage, [4], dims="TC", channels="XY")
     frame = pl.DataFrame({"x": column, "key": np.arange(12) % 2, "t": range(12)})
     places = frame.with_columns(
-        pl.Series(f"v{at}", each, nan_to_null=True)
-        for at, each in enumerate(as_floats(column).reshape(12, 4).T)
+        pl.Series(f"v{position}", place_values, nan_to_null=True)
+        for position, place_values in enumerate(as_floats(column).reshape(12, 4).T)
     )
     ours, theirs = X.along_rows(function), function(pl.col("^v.$"))
-    for wrap in (lambda each: each, lambda each: each.over("key")):
+    for wrap in (lambda expression: expression, lambda expression: expression.over("key")):
         found = select(frame, wrap(ours), engine)["x"]
         expected = places.select(wrap(theirs)).to_numpy()
         assert_allclose(as_floats(found).reshape(-1, 4), expected, 1e-5, 1e-5)

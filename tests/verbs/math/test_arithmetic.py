@@ -37,7 +37,10 @@ def masked_rows(draw, shapes, dtype, seed):
         np.ma.array(random.integers(1, 4, shape).astype(dtype), mask=random.random(shape) < share)
         for shape in shapes
     ]
-    rows = [None if at and draw(st.integers(0, 5)) == 0 else row for at, row in enumerate(rows)]
+    rows = [
+        None if position and draw(st.integers(0, 5)) == 0 else row
+        for position, row in enumerate(rows)
+    ]
     return rows, pl.Series(ash.from_numpy(rows))
 
 
@@ -118,7 +121,7 @@ def test_an_integer_result_is_exact_or_refused(data, verb, dtype, is_constant):
     second = data.draw(st.sampled_from(others))
     column = pl.Series(np.array([first], dtype))
     other = second if is_constant else pl.Series(np.array([second], dtype))
-    exact = [EXACT[verb](each, second) for each in first]
+    exact = [EXACT[verb](number, second) for number in first]
     if limits.min <= min(exact) and max(exact) <= limits.max:
         assert getattr(column.tensor, verb)(other).to_list() == [exact]
     else:
@@ -225,7 +228,7 @@ def test_compiled_chains_of_arithmetic_give_numpys_bits(data, dtype, shape):
         ("weight", weights.reshape(count, *ones, 1)),
         ("turned", alike),
         ("last", alike.reshape(count, *ones, -1)[..., : shape[-1]]),
-        *((each, each) for each in (0.3, -0.0, vector, whole)),
+        *((constant, constant) for constant in (0.3, -0.0, vector, whole)),
     ]
     chain, expected = X.add("alike"), first + alike
     for _ in range(draw(st.integers(1, 5))):

@@ -76,7 +76,7 @@ def test_values_and_types_follow_numpy(twin, dtype, heights, engine):
         P.dot(RANDOM.random(389, "f4")),
         P.dot(RANDOM.random((389, 13), "f4")),
     ],
-    ids=lambda each: repr(each)[:20],
+    ids=lambda parameter: repr(parameter)[:20],
 )
 def test_no_bit_depends_on_the_chunks(pipeline):
     values = RANDOM.standard_normal((1500, 389), "f4")
@@ -111,10 +111,13 @@ def test_null_elements_and_empty_rows():
     st.integers(1, 30),
 )
 def test_top_k_is_a_stable_sort(row, k):
-    order = sorted(range(len(row)), key=lambda at: (0, 0) if np.isnan(row[at]) else (1, -row[at]))
+    order = sorted(
+        range(len(row)),
+        key=lambda position: (0, 0) if np.isnan(row[position]) else (1, -row[position]),
+    )
     (found,) = P.retype([None]).top_k(k)(pa.array([row], pa.list_(pa.float32()))).to_pylist()
-    assert [each["index"] for each in found] == order[:k]
-    np.testing.assert_array_equal([each["score"] for each in found], np.array(row)[order[:k]])
+    assert [entry["index"] for entry in found] == order[:k]
+    np.testing.assert_array_equal([entry["score"] for entry in found], np.array(row)[order[:k]])
 
 
 @pytest.mark.parametrize(

@@ -116,7 +116,7 @@ def ranked(queries, items, k, metric):
     for query in queries:
         scores = getattr(items.tensor, metric)(query).to_numpy().astype(float)
         order = np.argsort(scores if metric == "distance" else -scores, kind="stable")
-        found.append([int(at) for at in order if not np.isnan(scores[at])][:k])
+        found.append([int(position) for position in order if not np.isnan(scores[position])][:k])
     return found
 
 
@@ -135,7 +135,9 @@ def test_nearest_is_exact_and_ties_go_by_index(dtype, metric, monkeypatch):
         items = stored(values, storage, [0, 500])
         found = stored(queries, null_rows=[3]).tensor.nearest(items, k, metric=metric)
         expected = ranked(queries, items, k, metric)
-        assert indices(found) == [None if at == 3 else each for at, each in enumerate(expected)]
+        assert indices(found) == [
+            None if position == 3 else row for position, row in enumerate(expected)
+        ]
         assert (
             indices(pl.Series(queries[:1]).tensor.nearest(items, k, metric=metric)) == expected[:1]
         )
@@ -165,7 +167,7 @@ def test_nearest_in_queries_with_labels(engine):
     best = X.mean_rows().tensor.nearest(items["x"], 3, labels=items["name"])
     query = frame.lazy().group_by("key").agg(best).sort("key")
     found = query.collect(engine="auto" if engine == "eager" else engine)["x"]
-    assert [[each["label"] for each in row] for row in found] == [
+    assert [[entry["label"] for entry in row] for row in found] == [
         ["east", "north"],
         ["north", "east"],
     ]
@@ -178,7 +180,7 @@ def test_nearest_on_many_threads_and_in_a_pickle():
     for rows in (1, 3, 700):
         with cpus.limited_to(4):
             found = pipeline(pl.Series(values[-rows:]))
-        assert [each[0] for each in indices(found)] == list(range(9000 - rows, 9000))
+        assert [row_indices[0] for row_indices in indices(found)] == list(range(9000 - rows, 9000))
     with pytest.raises(ash.TensorError, match="cannot be saved"):
         pipeline.to_json()
 

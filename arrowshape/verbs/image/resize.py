@@ -73,7 +73,7 @@ def resize(
     rounding: Literal["floor", "even"] = "floor",
     **sizes: Annotated[int | pl.Expr | pl.Series | str, or_column(parsing.positive)],
 ) -> Flow:
-    """Resample one or two axes, in the same value type. On uint8 it gives Pillow 13's bytes.
+    """Resample one or two axes, in the same value type. uint8 gives exactly Pillow 13's pixels.
 
     As in Pillow, colours are weighed by a channel labelled A, and a mask, whose one label is P,
     takes the nearest class.

@@ -193,6 +193,8 @@ def _on_floats(starts: Any, counts: Any, values: Any) -> Callable[[Value], Value
 def _product(matrices: Any, inputs: Value) -> Any:
     """Multiply `(..., outputs, taps)` by `(outer, ..., taps, line)`."""
     matrices = inputs.beside(matrices)
+    # Older releases of onnxruntime fail to broadcast a product over a batch of no rows.
+    matrices = matrices.broadcast_to([inputs.shape[0], *matrices.shape])
     sizes = *inputs.sizes[:-2], matrices.sizes[-2], inputs.sizes[-1]
     return matrices.made("MatMul", inputs, sizes=sizes)
 

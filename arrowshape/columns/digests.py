@@ -41,6 +41,12 @@ def digests(columns: Iterable[pa.Array | pa.ChunkedArray], start: Digests, count
     return states
 
 
+def have_same_bits(first: pa.ChunkedArray, second: pa.ChunkedArray) -> bool:
+    """Compare two columns by their digests. To `equals`, -0.0 is 0.0 and NaN is not NaN."""
+    seed = seed_of("value")
+    return np.array_equal(digests([first], seed, len(first)), digests([second], seed, len(second)))
+
+
 def as_column(words: Array) -> pa.Array:
     """Give each row's words as one binary value."""
     kind = pa.binary(8 * words.shape[1])

@@ -34,6 +34,11 @@ def from_numbers(values: Array, valid: pa.Buffer | None = None) -> pa.Array:
     return pa.Array.from_buffers(ARROW_TYPES[values.dtype], len(values), [valid, data])
 
 
+def from_bfloat16(halves: Array, valid: pa.Buffer | None) -> pa.Array:
+    """Widen bfloat16 bits, given as uint16, to the float32 of which each is the upper half."""
+    return from_numbers((halves.astype(np.uint32) << 16).view(np.float32), valid)
+
+
 def allocate(count: int, dtype: DType) -> Array:
     """Take memory from Arrow's pool, which reuses pages that `np.empty` would fault in."""
     if count < _SMALL_COUNT:

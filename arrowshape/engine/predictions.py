@@ -12,12 +12,11 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, wait
 
-import numpy as np
 import polars as pl
 import pyarrow as pa
 
 from arrowshape.columns.batch import Batch
-from arrowshape.columns.digests import digests, seed_of
+from arrowshape.columns.digests import have_same_bits
 from arrowshape.support.threads import CHECK_SECONDS
 from arrowshape.types import value_types
 
@@ -83,17 +82,12 @@ class Predictions:
 
 
 def _are_same(first: pa.ChunkedArray, second: pa.ChunkedArray) -> bool:
-    """Compare their bits. To Arrow's `equals`, -0.0 is 0.0 and NaN is not NaN."""
+    """Compare their bits, by the cheapest test that settles it."""
     if len(first) != len(second):
         return False
     if _memory(first) == _memory(second):
         return True
-    return _have_same_digests(first[:1], second[:1]) and _have_same_digests(first, second)
-
-
-def _have_same_digests(*columns: pa.ChunkedArray) -> bool:
-    first, second = (digests([column], seed_of("input"), len(column)) for column in columns)
-    return np.array_equal(first, second)
+    return have_same_bits(first[:1], second[:1]) and have_same_bits(first, second)
 
 
 def _memory(column: pa.ChunkedArray) -> object:

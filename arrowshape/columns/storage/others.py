@@ -79,5 +79,5 @@ class BFloat16(Storage):
     def read(self, array: pa.Array, column: ColumnType) -> Rows:
         rows = Rows.of(array)
         halves = fixed(_HALVES.read(rows.values))
-        singles = (halves.numbers().astype(np.uint32) << 16).view(np.float32)
-        return Rows(flat.from_numbers(singles, halves.validity), rows.size, rows.validity)
+        singles = flat.from_bfloat16(halves.numbers(), halves.validity)
+        return Rows(singles, rows.size, rows.validity)

@@ -94,7 +94,7 @@ def _family(kind: pa.DataType) -> object:
     families = {
         "number": types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind),
         "text": kind in (pa.string(), pa.large_string(), pa.string_view()),
-        "bytes": value_types.is_binary(kind) or types.is_fixed_size_binary(kind),
+        "bytes": value_types.is_binary(kind),
         "local time": types.is_date(kind) or (types.is_timestamp(kind) and not kind.tz),
         "time of day": types.is_time(kind),
         "list": value_types.is_list(kind),

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import pyarrow as pa
 
 from arrowshape.columns import flat
@@ -239,5 +238,4 @@ def _widened(array: pa.Array) -> pa.Array:
         rows = Rows(_widened(array.flatten()), size).spread(flat.valid(array))
         return rows.to_lists(pa.list_(pa.float32(), size))
     halves = array.storage.view(pa.uint16())
-    values = (flat.numbers(halves).astype(np.uint32) << 16).view(np.float32)
-    return flat.from_numbers(values, flat.validity_buffer(halves))
+    return flat.from_bfloat16(flat.numbers(halves), flat.validity_buffer(halves))

@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 
 from arrowshape.columns import flat
-from arrowshape.columns.digests import digests, seed_of
+from arrowshape.columns.digests import have_same_bits
 from arrowshape.errors import import_extra
 from arrowshape.io.readers.base import Budget
 from arrowshape.io.streams import write_in_background
@@ -158,7 +158,7 @@ class LancePatcher:
         unchanged = list(candidates)
         for rows, _ in self._read(fragment, patch.columns_to_read(candidates), _BUDGET):
             after = patch.updated(rows, unchanged)
-            unchanged = [name for name in unchanged if _have_same_bits(rows[name], after[name])]
+            unchanged = [name for name in unchanged if have_same_bits(rows[name], after[name])]
             if not unchanged:
                 break
         return [name for name in candidates if name not in unchanged]
@@ -270,12 +270,6 @@ class LancePatcher:
 def field_ids_of(field: Any) -> list[int]:
     """List the ids of a column and of all that is nested in it, depth first."""
     return [field.id(), *itertools.chain(*map(field_ids_of, field.children()))]
-
-
-def _have_same_bits(first: pa.ChunkedArray, second: pa.ChunkedArray) -> bool:
-    """Arrow's `equals` takes -0.0 for 0.0, and no NaN for itself."""
-    seed, count = seed_of("value"), len(first)
-    return np.array_equal(digests([first], seed, count), digests([second], seed, count))
 
 
 def _encoded_fields(schema: Any) -> dict[str, list[bytes]]:
